@@ -119,7 +119,7 @@ class Terminal:
 
     @property
     def receipts(self):
-        return len(re.findall(r"▏ [\d.]+ ?(s, |秒，)", self.text))
+        return len(re.findall(r"▏ \d.*[$¥]\d", self.text))
 
     def wait_for_receipt(self, count=1):
         self.until(lambda: self.receipts >= count, f"receipt {count}")

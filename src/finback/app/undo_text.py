@@ -9,7 +9,7 @@ from pathlib import Path
 
 from finback.core.language import tr
 from finback.core.printable import printable
-from finback.host.snapshots import gitfiles
+from finback.host import gitfiles
 from finback.host.snapshots.diffs import FileDiff, Hunk
 from finback.host.snapshots.plan import Plan, Reason, Step
 from finback.host.snapshots.store import Turn

@@ -20,10 +20,10 @@ from typing import NamedTuple
 from finback.core.errors import ConfigError, StorageError
 from finback.core.language import tr
 from finback.host import places
+from finback.host.gitfiles import first_line, git_dirs
 from finback.host.patches import Difference, Item
 from finback.host.snapshots import disk
 from finback.host.snapshots.disposable import CACHES, is_disposable
-from finback.host.snapshots.gitfiles import git_folder
 from finback.host.snapshots.store import try_lock
 from finback.host.snapshots.versions import MAX_FILE_BYTES
 from finback.host.workspace import is_home_or_root, within, work_tree
@@ -139,23 +139,22 @@ class Copies:
 
     def _points_away(self, pointer: str) -> bool:
         """A submodule's relative pointer holds in the copy too. A linked worktree's does not."""
-        git = git_folder(Path(pointer).parent)
-        if not (git / "HEAD").is_file():
-            return False
-        relative = os.path.isfile(pointer) and Path(pointer).read_bytes().startswith(b"gitdir: .")
-        return not (relative and within(git, [self._top])) or (git / "commondir").exists()
+        repository = git_dirs(os.path.dirname(pointer))
+        if len(repository) != 1:
+            return bool(repository)
+        relative = first_line(pointer).startswith("gitdir: .")
+        return not (relative and within(repository[0], [self._top]))
 
     def _own_git(self, checkout: Path, name: str) -> Iterator[_Source]:
         """A whole git folder: the shared one, overlaid with this worktree's HEAD and index."""
-        git = shared = git_folder(checkout)
-        if (pointer := git / "commondir").is_file():
-            shared = (git / os.fsdecode(pointer.read_bytes().strip())).resolve()
-        yield _Source(str(shared), name, shared.stat(), False)
-        for source in self._walk(str(shared), name + "/", own=False):
+        repository = git_dirs(checkout)
+        git, shared = repository[0], repository[-1]
+        yield _Source(shared, name, os.stat(shared), False)
+        for source in self._walk(shared, name + "/", own=False):
             if git == shared or not _PER_WORKTREE.fullmatch(source.name[len(name) + 1 :]):
                 yield source
         if git != shared:
-            yield from self._walk(str(git), name + "/", own=False)
+            yield from self._walk(git, name + "/", own=False)
 
     def _copy(self, source: _Source) -> None:
         path, name, info, own = source

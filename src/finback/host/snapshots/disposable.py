@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from finback.host.snapshots.gitfiles import holds_tracked
+from finback.host.gitfiles import holds_tracked
 
 CACHES = {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache"}
 """These count as ignored whether or not the project says so."""

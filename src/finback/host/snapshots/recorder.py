@@ -13,9 +13,10 @@ import msgspec
 from finback.core.errors import StorageError
 from finback.core.language import tr
 from finback.core.secrets import Secrets
+from finback.host import gitfiles
 from finback.host.files import count_files
 from finback.host.patches import Difference
-from finback.host.snapshots import gitfiles, prune, restore
+from finback.host.snapshots import prune, restore
 from finback.host.snapshots.diffs import FileDiff, by_file, describe, learn_secrets
 from finback.host.snapshots.history import History, Pick
 from finback.host.snapshots.notes import leave_note

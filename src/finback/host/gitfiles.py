@@ -1,7 +1,8 @@
-"""The little that undo needs to know of git, read from its files: the program may be missing."""
+"""What finback needs to know of a repository, read from git's files: the program may be missing."""
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 import re
@@ -11,41 +12,48 @@ from pathlib import Path
 from finback.host.workspace import work_tree
 
 
-def git_folder(top: Path) -> Path:
-    """In a linked worktree or a submodule, `.git` is a file that names the real folder."""
-    git = top / ".git"
-    if git.is_file():
-        named = git.read_bytes().removeprefix(b"gitdir:").strip()
-        return (top / os.fsdecode(named)).resolve()
-    return git
+def first_line(file: Path | str) -> str:
+    """Empty for what is missing, unreadable, or no regular file: a pipe would make us wait."""
+    if os.path.isfile(file):
+        with contextlib.suppress(OSError), open(file, "rb") as lines:
+            return os.fsdecode(lines.readline(4096)).strip()
+    return ""
+
+
+def git_dirs(folder: Path | str) -> list[str]:
+    """The git folder of the repository around `folder`, then the shared one of a worktree."""
+    if (top := work_tree(Path(folder))) is None:
+        return []
+    own = os.path.join(top, ".git")
+    if os.path.isfile(own):  # in a linked worktree or a submodule, it names the real folder
+        own = os.path.join(top, first_line(own).removeprefix("gitdir:").strip())
+    shared = first_line(os.path.join(own, "commondir"))
+    spelled = [own, os.path.join(own, shared)] if shared else [own]
+    real = dict.fromkeys(map(os.path.realpath, spelled))
+    return [path for path in real if os.path.isfile(os.path.join(path, "HEAD"))]
 
 
 def branch(folder: Path) -> str:
     """The branch that is checked out, or else the commit. Empty outside a repository."""
-    top = work_tree(folder)
-    try:
-        head = (git_folder(top) / "HEAD").read_bytes() if top else b""
-    except OSError:
-        return ""
-    return head.decode(errors="replace").strip().removeprefix("ref: refs/heads/")
+    repository = git_dirs(folder)
+    head = first_line(f"{repository[0]}/HEAD") if repository else ""
+    return os.fsencode(head).decode(errors="replace").removeprefix("ref: refs/heads/")
 
 
 def holds_tracked(folder: Path) -> bool:
-    top = work_tree(folder)
-    if top is None or top == folder:
+    """Whether git's index has a file under `folder`. Raises if the index cannot be read."""
+    top, repository = work_tree(folder), git_dirs(folder)
+    if top is None or top == folder or not repository:
         return top == folder
-    git = git_folder(top)
+    git, config = Path(repository[0]), Path(repository[-1], "config")
     name = os.fsencode(folder.relative_to(top).as_posix())
     indexes = [*git.glob("index"), *git.glob("sharedindex.*")]
-    return any(name in _tracked_folders(index, index.stat().st_mtime_ns) for index in indexes)
+    return any(name in _tracked_folders(i, config, i.stat().st_mtime_ns) for i in indexes)
 
 
 @functools.lru_cache(maxsize=8)
-def _tracked_folders(index: Path, changed: int) -> set[bytes]:
+def _tracked_folders(index: Path, config: Path, changed: int) -> set[bytes]:
     """`changed` is only there to outdate the cache."""
-    config = index.with_name("config")
-    if (common := index.with_name("commondir")).is_file():
-        config = index.parent / os.fsdecode(common.read_bytes().strip()) / "config"
     sha256 = re.search(rb"(?i)objectformat\s*=\s*sha256", config.read_bytes())
     folders: set[bytes] = set()
     for path in _index_paths(index.read_bytes(), 32 if sha256 else 20):

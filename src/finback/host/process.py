@@ -18,9 +18,9 @@ from msgspec import Struct
 from finback.core.credentials import KEY_VARIABLES
 
 if sys.platform == "win32":
-    from finback.host.tree_windows import Tree as Tree
+    from finback.host.tree_windows import ProcessTree as ProcessTree
 else:
-    from finback.host.tree import Tree as Tree
+    from finback.host.tree import ProcessTree as ProcessTree
 
 Sink = Callable[[bytes], object]
 DRAIN_SECONDS = 0.05
@@ -63,7 +63,7 @@ class Process:
         pass_fds: Sequence[int] = (),
         launch: Callable[[Callable[[], subprocess.Popen[bytes]]], Any] = lambda start: start(),
     ) -> None:
-        self._tree = Tree()
+        self._tree = ProcessTree()
         self._child: subprocess.Popen[bytes] = launch(
             lambda: subprocess.Popen(
                 argv,

@@ -33,7 +33,7 @@ from finback.host.workspace import Workspace
 if TYPE_CHECKING:
     from finback.host.dialects import Bash, PowerShell
     from finback.host.jobs import Job
-    from finback.host.process import Tree
+    from finback.host.process import ProcessTree
     from finback.host.sandbox.layout import Layout
 
 Kind = Literal["bash", "pwsh"]
@@ -183,11 +183,11 @@ class Shell:
         return self._dialect.argv()
 
     @functools.cached_property
-    def _family(self) -> Tree:
+    def _family(self) -> ProcessTree:
         """Marks all that this shell starts, so that even a daemon ends with it."""
-        from finback.host.process import Tree
+        from finback.host.process import ProcessTree
 
-        return Tree()
+        return ProcessTree()
 
     @contextlib.contextmanager
     def _waiting(self) -> Iterator[asyncio.Event]:

@@ -65,7 +65,7 @@ def remove_at_exit(folder: Path) -> None:
         _tell_watchdog(str(folder))
 
 
-class Tree:
+class ProcessTree:
     def __init__(self) -> None:
         self._mark = f"{_MARK}_{next(_numbers)}"
         self.variables = {self._mark: "1"}

@@ -20,7 +20,7 @@ _KILL_ON_JOB_CLOSE = 0x2000
 _SET_QUOTA_AND_TERMINATE = 0x0101
 
 
-class Tree:
+class ProcessTree:
     def __init__(self) -> None:
         self.variables: dict[str, str] = {}
         # A hidden console of its own: it cannot read our keyboard or change our code page.

@@ -34,6 +34,26 @@ if TYPE_CHECKING:
 Level = Literal["bubblewrap", "landlock", "seatbelt", "none"]
 
 
+class Surroundings:
+    """What the rest of the program knows, asked before each command. As it stands, nothing."""
+
+    def protected(self) -> Iterable[Path]:
+        """Files that are read-only unless granted, such as those that undo cannot cover."""
+        return ()
+
+    def hidden(self) -> Iterable[Path]:
+        """Paths that commands may not read, besides the credential stores."""
+        return ()
+
+    def repositories(self) -> Iterable[Path]:
+        """Each `.git` in the workspace, as far as it is known."""
+        return ()
+
+    def bypassed(self) -> bool:
+        """Whether all commands run outside the sandbox, so that `/tmp` means the real one."""
+        return False
+
+
 class _Parts(Struct):
     backend: Backend
     planner: Planner
@@ -46,17 +66,19 @@ class Sandbox:
         workspace: Workspace,
         prefer: Level | Literal["auto"] = "auto",
         mounted_at: Path | None = None,
+        surroundings: Surroundings | None = None,
     ) -> None:
+        surroundings = surroundings or Surroundings()
         self.workspace, self.prefer = workspace, prefer
         self.mounted_at = mounted_at
         """Under bubblewrap, commands see the workspace at this path."""
-        self.protected: Callable[[], Iterable[Path]] = tuple
+        self.protected: Callable[[], Iterable[Path]] = surroundings.protected
         """Files that undo cannot cover: read-only unless granted."""
-        self.hidden: Callable[[], Iterable[Path]] = tuple
+        self.hidden: Callable[[], Iterable[Path]] = surroundings.hidden
         """More paths that commands may not read."""
-        self.repositories: Callable[[], Iterable[Path]] = tuple
+        self.repositories: Callable[[], Iterable[Path]] = surroundings.repositories
         """Each `.git` in the workspace, as far as it is known."""
-        self.bypassed: Callable[[], bool] = lambda: False
+        self.bypassed: Callable[[], bool] = surroundings.bypassed
         """Whether all commands run outside, so that `/tmp` means the real one."""
         self.skipped: dict[str, str] = {}
         """Why each level that was tried could not be used."""
@@ -115,6 +137,10 @@ class Sandbox:
             from finback.host.sandbox.temp import mentioned_in
 
             self._users_tmp |= mentioned_in(text)
+
+    def locate(self, name: str) -> Path:
+        """Resolve a path that the model wrote, to the file that its commands would find."""
+        return self._from_tmp(self.workspace.resolve(name))
 
     def _from_tmp(self, path: Path) -> Path:
         if "$TMPDIR" in path.parts and not os.path.lexists(self.workspace.root / "$TMPDIR"):

@@ -120,6 +120,7 @@ def test_another_programs_telemetry_settings_do_no_harm(server):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only there is fork ever the default")
-def test_a_forked_process_gets_an_error_instead_of_waiting(server):
-    code = "agent.run_sync('Go.')\nagent.limits = type(agent.limits)(timeout=5)\n"
-    assert "spawn" in run_python(server, code + "os.wait() if os.fork() else agent.run_sync('Go.')")
+def test_a_forked_process_makes_requests_on_a_connection_of_its_own(server):
+    code = "agent.run_sync('Go.')\nos.fork() and os.wait()\nprint(agent.run_sync('Go.').text)"
+    assert run_python(server, code, PYTHONWARNINGS="ignore") == "Done.\nDone.\n"
+    assert len(server.connections) == 2

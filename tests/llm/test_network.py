@@ -14,6 +14,7 @@ from support.asking import ask, events_of, model_at, question
 
 from finback.core.errors import ConfigError, ModelError
 from finback.llm import http, proxy
+from finback.llm.failures import Refused, Unreachable
 from finback.llm.proxy import proxy_for
 from finback.testing import Reply, Server
 
@@ -127,7 +128,6 @@ async def test_a_dead_proxy_is_named_and_loopback_ignores_it(
     with pytest.raises((ModelError, ConfigError), match="ALL_PROXY") as caught:
         await events_of(model_at("https://model.invalid", key="k"))
     assert "hunter2" not in str(caught.value)
-    http._transport.cache_clear()
     assert (await ask(server))[-1].message.text == "Done."
 
 
@@ -135,7 +135,7 @@ async def test_a_dead_proxy_is_named_and_loopback_ignores_it(
 async def test_a_proxy_that_wants_a_password_is_not_retried(monkeypatch, scheme):
     async with answering(b"HTTP/1.1 407 Who\r\ncontent-length: 0\r\n\r\n") as address:
         monkeypatch.setenv("ALL_PROXY", address)
-        with pytest.raises(http.Refused, match="ALL_PROXY"):
+        with pytest.raises(Refused, match="ALL_PROXY"):
             await events_of(model_at(f"{scheme}://model.invalid", key="k"))
 
 
@@ -171,14 +171,14 @@ async def test_a_desktops_proxy_is_used_when_no_variable_names_one(server, monke
 
 
 async def test_a_self_signed_server_gets_nothing(tls_server):
-    with pytest.raises(http.Refused, match="TLS certificate"):
+    with pytest.raises(Refused, match="TLS certificate"):
         await events_of(model_at(tls_server.url.replace("http", "https")))
     assert not tls_server.exchanges
 
 
 async def test_https_to_a_plain_server():
     async with answering(b"HTTP/1.1 400 Bad\r\n\r\n") as address:
-        with pytest.raises(http.Refused, match="does not speak TLS"):
+        with pytest.raises(Refused, match="does not speak TLS"):
             await events_of(model_at(f"https://{address}"))
 
 
@@ -228,6 +228,44 @@ async def test_a_stream_may_be_split_anywhere():
 
     async with listening(handle) as address:
         assert (await events_of(model_at(f"http://{address}")))[-1].message.text == "你好"
+
+
+async def test_a_cancel_closes_the_connection_of_a_silent_server():
+    asked, hung_up = asyncio.Event(), asyncio.Event()
+
+    async def handle(reader, writer):
+        await reader.read(65536)
+        asked.set()
+        await reader.read()
+        hung_up.set()
+
+    async with listening(handle) as address:
+        asking = asyncio.create_task(events_of(model_at(f"http://{address}")))
+        await asked.wait()
+        asking.cancel()
+        await hung_up.wait()
+    assert asking.cancelled()
+
+
+async def test_an_endless_reply_is_refused(monkeypatch):
+    monkeypatch.setattr(http, "LARGEST_REPLY", 1 << 20)
+    async with answering(OK + bytes(2 << 20)) as address:
+        with pytest.raises(Refused, match="over 1 MB"):
+            await http.request("GET", f"http://{address}")
+
+
+async def test_a_socks_proxy_that_wants_a_password_is_not_retried(monkeypatch):
+    async with answering(b"\5\xff") as address:
+        monkeypatch.setenv("ALL_PROXY", f"socks5://{address}")
+        with pytest.raises(Refused, match="ALL_PROXY"):
+            await events_of(model_at("https://model.invalid", key="k"))
+
+
+async def test_a_proxy_that_cannot_reach_the_server_is_named(monkeypatch):
+    async with answering(b"HTTP/1.1 502 No\r\ncontent-length: 0\r\n\r\n") as address:
+        monkeypatch.setenv("ALL_PROXY", address)
+        with pytest.raises(Unreachable, match="ALL_PROXY"):
+            await events_of(model_at("https://model.invalid", key="k"))
 
 
 async def test_a_simple_request_times_out():

@@ -1,9 +1,10 @@
-"""What a server's refusal means, as a typed error of one sentence."""
+"""The ways that a request fails, and what a server's refusal means, in one sentence."""
 
 from __future__ import annotations
 
 import re
 from typing import Any
+from urllib.parse import urlsplit
 
 import msgspec
 
@@ -16,7 +17,6 @@ from finback.core.errors import (
     ModelError,
 )
 from finback.core.language import tr
-from finback.llm.http import Response, host_of
 
 OVERFLOW = (
     r"(?i)maximum (context|model) length|context (size|window|length).{0,30}exceed|"
@@ -28,6 +28,25 @@ WINDOW = (
     r"\s*(\d+)"
 )
 """Where in that complaint they give the size of the window."""
+
+
+class Response(msgspec.Struct, frozen=True):
+    status: int
+    headers: dict[str, str]
+    """Names are in lower case."""
+    body: bytes
+
+
+class NetworkError(ModelError):
+    """The connection broke or timed out."""
+
+
+class Unreachable(NetworkError):
+    """No connection could be made."""
+
+
+class Refused(NetworkError):
+    """A certificate, a proxy or a size limit is in the way, so trying again will not help."""
 
 
 class Transient(ModelError):
@@ -62,6 +81,11 @@ def failure(response: Response, credentials: Credentials) -> ModelError:
         if limit := re.search(r"concurrency limit of (\d+)", said):
             error.concurrency = int(limit[1])
     return error
+
+
+def host_of(url: str) -> str:
+    """The host and port, without any password."""
+    return urlsplit(url).netloc.rpartition("@")[2]
 
 
 def _one_line(said: str) -> str:

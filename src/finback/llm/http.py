@@ -1,4 +1,4 @@
-"""All of finback's own HTTP. Connections are shared by every agent, thread and event loop.
+"""All of finback's own HTTP, through libcurl. Connections are shared by every agent and thread.
 
 Redirects are never followed, so a key goes only to the address that it was given for.
 """
@@ -7,43 +7,36 @@ from __future__ import annotations
 
 import asyncio
 import functools
-import importlib
 import os
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping
-from contextlib import asynccontextmanager, suppress
-from typing import TYPE_CHECKING, Any
-from urllib.parse import urlencode, urlsplit
+import re
+import threading
+from collections import deque
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any, Self
+from urllib.parse import urlencode
 
 import msgspec
+import pycurl
 
-from finback.core.errors import ConfigError, ModelError
 from finback.core.language import tr
-from finback.llm.proxy import Proxy, proxy_for, unusable
+from finback.llm.failures import NetworkError, Refused, Response, Unreachable, host_of
+from finback.llm.proxy import Proxy, proxy_for
 
-if TYPE_CHECKING:
-    import pyqwest
+__all__ = ["Exchange", "NetworkError", "Response", "encode", "host_of", "request"]
 
 CONNECT_SECONDS = 10
+IDLE_CONNECTIONS = 256
 LARGEST_REPLY = 32 << 20
-
-
-class NetworkError(ModelError):
-    """The connection broke or timed out."""
-
-
-class Unreachable(NetworkError):
-    """No connection could be made."""
-
-
-class Refused(NetworkError):
-    """A certificate, a proxy or a size limit is in the way, so trying again will not help."""
-
-
-class Response(msgspec.Struct, frozen=True):
-    status: int
-    headers: dict[str, str]
-    """Names are in lower case."""
-    body: bytes
+"""Bytes that have arrived and are not read yet."""
+_NOT_CONNECTED = (
+    pycurl.E_COULDNT_RESOLVE_PROXY,
+    pycurl.E_COULDNT_RESOLVE_HOST,
+    pycurl.E_COULDNT_CONNECT,
+    pycurl.E_OPERATION_TIMEDOUT,
+    pycurl.E_SSL_CONNECT_ERROR,
+    97,  # CURLE_PROXY, which pycurl has no name for
+)
 
 
 async def request(
@@ -58,10 +51,9 @@ async def request(
     """One whole exchange, whatever its status. Raises `NetworkError` or `ConfigError`."""
     if params:
         url += ("&" if "?" in url else "?") + urlencode(params, errors="replace")
-    body = None if json is None else encode(json)
     try:
-        async with asyncio.timeout(timeout), stream(method, url, headers or {}, body) as response:
-            return await read(response)
+        with Exchange(method, url, headers or {}, None if json is None else encode(json)) as sent:
+            return await asyncio.wait_for(sent.response(), timeout)
     except TimeoutError:
         raise NetworkError(
             tr(
@@ -72,64 +64,93 @@ async def request(
         ) from None
 
 
-@asynccontextmanager
-async def stream(
-    method: str, url: str, headers: Mapping[str, str], body: bytes | None
-) -> AsyncIterator[pyqwest.Response]:
-    """Send JSON and get the response as it arrives. Leaving early closes the connection."""
-    import pyqwest
+class Exchange:
+    """A request and its reply. Entering sends it, and leaving early closes the connection."""
 
-    if _start() != os.getpid():  # a fork has none of pyqwest's threads, so it would wait forever
-        raise ConfigError(
-            tr(
-                "A process that is forked after a request cannot make one; "
-                "use threads, or multiprocessing's spawn method."
-            )
-        )
-    proxy = proxy_for(url)
-    transport = _transport(urlsplit(url).scheme, proxy)
-    fields = {"user-agent": "finback", **headers}
-    if body is not None:
-        fields["content-type"] = "application/json"
-    try:
-        message = pyqwest.Request(method, url, pyqwest.Headers(fields.items()), body)
-    except ValueError:
-        raise Refused(tr("{host} is not a valid server address.", host=host_of(url))) from None
-    try:
-        async with await transport.execute(message) as response:
-            if proxy and response.status == 407:
-                raise ConnectionError("proxy authentication required")
-            yield response
-    except ConnectionError as error:
-        raise _not_connected(str(error), host_of(url), proxy) from None
-    except (pyqwest.ReadError, pyqwest.WriteError, pyqwest.RemoteProtocolError):
-        raise NetworkError(
-            tr("The connection to {host} broke; check the network.", host=host_of(url))
-        ) from None
+    def __init__(
+        self, method: str, url: str, headers: Mapping[str, str], body: bytes | None
+    ) -> None:
+        self._host, self._proxy = host_of(url), proxy_for(url)
+        self._curl = _prepare(method, url, headers, body, self._proxy)
+        self._reader, self._news = asyncio.get_running_loop(), asyncio.Event()
+        self._bytes_read = 0
+        # The network thread fills in the rest.
+        self._head: list[bytes] = []
+        self._pieces: deque[bytes] = deque()
+        self._bytes_arrived = 0
+        self._telling = self._ended = False
+        self._error: NetworkError | None = None
 
+    def __enter__(self) -> Self:
+        self._network, connections = _network(os.getpid())
+        self._transfer = asyncio.run_coroutine_threadsafe(self._run(connections), self._network)
+        return self
 
-async def chunks(response: pyqwest.Response) -> AsyncGenerator[bytes, None]:
-    """The body as it arrives. Each chunk crosses threads, so the next is asked for at once."""
-    content = response.content
-    ahead = asyncio.ensure_future(anext(content))
-    try:
-        with suppress(StopAsyncIteration):
-            while True:
-                chunk = await ahead
-                ahead = asyncio.ensure_future(anext(content))
-                yield bytes(chunk)
-    finally:
-        if not ahead.cancel() and not ahead.cancelled():
-            ahead.exception()  # or asyncio would log it as overlooked
+    def __exit__(self, *_: object) -> None:
+        if not self._ended:
+            self._transfer.cancel()
 
+    async def status(self) -> int:
+        await self._more()
+        return self._status()
 
-async def read(response: pyqwest.Response) -> Response:
-    body = bytearray()
-    async for chunk in response.content:
-        body += chunk
-        if len(body) > LARGEST_REPLY:
-            raise Refused(tr("The server's reply is over {mb} MB.", mb=LARGEST_REPLY >> 20))
-    return Response(response.status, dict(response.headers.items()), bytes(body))
+    async def read(self) -> bytes:
+        """All of the body that has arrived since the last time. Empty at its end."""
+        await self._more()
+        data = b"".join([self._pieces.popleft() for _ in range(len(self._pieces))])
+        self._bytes_read += len(data)
+        return data
+
+    async def response(self) -> Response:
+        """Wait for the whole of it."""
+        await asyncio.wrap_future(self._transfer)
+        if self._error:
+            raise self._error
+        fields = (line.decode("latin-1").partition(":") for line in self._head)
+        headers = {name.lower(): value.strip() for name, colon, value in fields if colon}
+        return Response(self._status(), headers, await self.read())
+
+    def _status(self) -> int:
+        """From the last status line, since a proxy's own may come first."""
+        status = int(next(s for s in reversed(self._head) if s.startswith(b"HTTP/")).split()[1])
+        if self._proxy and status == 407:
+            raise Refused(_past_proxy(self._host, self._proxy, "authentication required"))
+        return status
+
+    async def _more(self) -> None:
+        while not (self._pieces or self._ended):
+            await self._news.wait()
+            self._news.clear()
+        if self._error and not self._pieces:
+            raise self._error
+
+    async def _run(self, connections: pycurl.AsyncCurlMulti) -> None:
+        self._curl.setopt(pycurl.HEADERFUNCTION, self._head.append)
+        self._curl.setopt(pycurl.WRITEFUNCTION, self._arrived)
+        try:
+            await connections.perform(self._curl)
+        except pycurl.error as error:
+            self._error = _explained(error, self._host, self._proxy)
+        finally:
+            self._curl.close()
+        self._ended = True
+        self._tell_reader()
+
+    def _arrived(self, piece: bytes) -> int | None:
+        """Waking another thread costs more than a token, so a burst of pieces wakes it once."""
+        self._bytes_arrived += len(piece)
+        if self._bytes_arrived - self._bytes_read > LARGEST_REPLY:
+            return 0  # which libcurl takes for an error
+        self._pieces.append(piece)
+        if not self._telling:
+            self._telling = True
+            self._network.call_soon(self._tell_reader)
+        return None
+
+    def _tell_reader(self) -> None:
+        self._telling = False
+        with suppress(RuntimeError):  # its loop has closed
+            self._reader.call_soon_threadsafe(self._news.set)
 
 
 def encode(value: Any) -> bytes:
@@ -142,81 +163,81 @@ def encode(value: Any) -> bytes:
         return json.dumps(value, ensure_ascii=False).encode(errors="replace")
 
 
-def host_of(url: str) -> str:
-    """The host and port, without any password."""
-    return urlsplit(url).netloc.rpartition("@")[2]
-
-
 @functools.cache
-def _start() -> int:
-    """Get ready for the first request, and return the id of the process that makes it.
-
-    pyqwest imports OpenTelemetry even when it is off, and that import fails where the environment
-    names a propagator that is not installed.
-    """
-    try:
-        importlib.import_module("opentelemetry.propagate")
-    except ValueError:
-        named = os.environ.pop("OTEL_PROPAGATORS")
-        importlib.import_module("opentelemetry.propagate")
-        os.environ["OTEL_PROPAGATORS"] = named
-    return os.getpid()
+def _network(pid: int) -> tuple[asyncio.AbstractEventLoop, pycurl.AsyncCurlMulti]:
+    """libcurl's own thread, since it cannot run on Windows' usual loop. A fork needs another."""
+    loop, connections = asyncio.SelectorEventLoop(), pycurl.AsyncCurlMulti()
+    connections.setopt(pycurl.M_MAXCONNECTS, IDLE_CONNECTIONS)
+    threading.Thread(target=loop.run_forever, name="finback-network", daemon=True).start()
+    return loop, connections
 
 
-@functools.cache
-def _transport(scheme: str, proxy: Proxy | None) -> pyqwest.HTTPTransport:
-    import pyqwest
+def _prepare(
+    method: str, url: str, headers: Mapping[str, str], body: bytes | None, proxy: Proxy | None
+) -> pycurl.Curl:
+    curl, fields = pycurl.Curl(), {"user-agent": "finback", "expect": "", **headers}
+    if body is not None:
+        fields["content-type"] = "application/json"
+        curl.setopt(pycurl.POSTFIELDS, body)
+    curl.setopt(pycurl.CUSTOMREQUEST, method)
+    curl.setopt(pycurl.URL, url.encode(errors="replace"))
+    curl.setopt(pycurl.HTTPHEADER, [f"{name}: {value}" for name, value in fields.items()])
+    curl.setopt(pycurl.PROXY, proxy.url.encode(errors="replace") if proxy else "")
+    curl.setopt(pycurl.NOPROXY, "")  # `proxy_for` has decided
+    # HTTP/2 would keep a stalled connection, and send the retry down it too.
+    curl.setopt(pycurl.HTTP_VERSION, pycurl.CURL_HTTP_VERSION_1_1)
+    curl.setopt(pycurl.CONNECTTIMEOUT, CONNECT_SECONDS)
+    curl.setopt(pycurl.TCP_KEEPALIVE, True)
+    curl.setopt(pycurl.NOSIGNAL, True)
+    curl.setopt(pycurl.SSL_OPTIONS, pycurl.SSLOPT_NATIVE_CA)
+    curl.setopt(pycurl.PROXY_SSL_OPTIONS, pycurl.SSLOPT_NATIVE_CA)
+    if bundle := os.fsencode(os.environ.get("SSL_CERT_FILE", "")):
+        curl.setopt(pycurl.CAINFO, bundle)
+        curl.setopt(pycurl.PROXY_CAINFO, bundle)
+    return curl
 
-    # Given no rule, pyqwest reads the environment itself. A rule for the other scheme means direct.
-    route = pyqwest.Proxy("http://127.0.0.1:9", scheme="http" if scheme == "https" else "https")
-    if proxy:
-        try:
-            route = pyqwest.Proxy(proxy.url)
-        except ValueError:
-            raise unusable(proxy.variable) from None
-    return pyqwest.HTTPTransport(
-        proxy=route,
-        tls_include_system_certs=scheme == "https" or proxy is not None,
-        connect_timeout=CONNECT_SECONDS,
-        pool_max_idle_per_host=256,
-        use_system_dns=True,
-        follow_redirects=False,
-        enable_otel=False,
-    )
 
-
-def _not_connected(text: str, host: str, proxy: Proxy | None) -> NetworkError:
-    text = text.rpartition("): ")[2] if "(Connect)" in text else text
-    cause = text.rpartition(": ")[2].partition(" (os error")[0]
-    if "certificate" in text:
+def _explained(error: pycurl.error, host: str, proxy: Proxy | None) -> NetworkError:
+    """One of libcurl's errors. Only a certificate's `detail` is quoted, as it holds no password."""
+    code, detail = int(error.args[0]), str(error.args[-1])
+    if code == pycurl.E_WRITE_ERROR:
+        return Refused(tr("The server's reply is over {mb} MB.", mb=LARGEST_REPLY >> 20))
+    if code == pycurl.E_URL_MALFORMAT:
+        return Refused(tr("{host} is not a valid server address.", host=host))
+    if code in (pycurl.E_PEER_FAILED_VERIFICATION, pycurl.E_SSL_CACERT_BADFILE):
         return Refused(
             tr(
                 "The TLS certificate of {host} was not accepted ({cause}); if a company proxy or "
                 "your own server issued it, add its authority to the system's certificates.",
                 host=host,
-                cause=cause,
+                cause=detail,
             )
         )
-    if "corrupt message" in text:
+    if "wrong version number" in detail:
         return Refused(
             tr("{host} does not speak TLS; try http:// in place of https://.", host=host)
         )
+    if proxy and re.search(r"response 407|authentication|User was rejected", detail):
+        return Refused(_past_proxy(host, proxy, "authentication required"))
+    if code not in _NOT_CONNECTED and "CONNECT" not in detail:
+        return NetworkError(tr("The connection to {host} broke; check the network.", host=host))
     if proxy:
-        kind = Refused if "auth" in text or "credentials" in text else Unreachable
-        return kind(
-            tr(
-                "Could not reach {host} through the proxy in {variable} ({cause}); "
-                "check the proxy, or remove that setting.",
-                host=host,
-                variable=proxy.variable,
-                cause=cause,
-            )
-        )
+        return Unreachable(_past_proxy(host, proxy, pycurl.easy_strerror(code)))
     return Unreachable(
         tr(
             "Could not connect to {host} ({cause}); check the address, the network, "
             "and that the server is running.",
             host=host,
-            cause=cause,
+            cause=pycurl.easy_strerror(code),
         )
+    )
+
+
+def _past_proxy(host: str, proxy: Proxy, cause: str) -> str:
+    return tr(
+        "Could not reach {host} through the proxy in {variable} ({cause}); "
+        "check the proxy, or remove that setting.",
+        host=host,
+        variable=proxy.variable,
+        cause=cause,
     )

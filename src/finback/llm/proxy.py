@@ -46,12 +46,7 @@ def proxy_for(url: str) -> Proxy | None:
             return Proxy(variable, f"{SCHEMES[parts.scheme]}://{parts.netloc}")
     except ValueError:
         pass
-    raise unusable(variable)
-
-
-def unusable(variable: str) -> ConfigError:
-    """The value is not quoted, since it may hold a password."""
-    return ConfigError(
+    raise ConfigError(  # the value is not quoted, since it may hold a password
         tr(
             "The proxy in {variable} is not usable; write it as http://HOST:PORT or "
             "socks5://HOST:PORT, or remove it.",

@@ -6,8 +6,7 @@ from collections import Counter
 
 from finback.core.errors import BadReply, ModelError
 from finback.core.events import Retrying
-from finback.llm.failures import Transient
-from finback.llm.http import NetworkError, Refused, Unreachable
+from finback.llm.failures import NetworkError, Refused, Transient, Unreachable
 
 FIRST_DELAY, LONGEST_DELAY, LONGEST_RETRY_AFTER = 0.5, 10, 120
 FEW = 2

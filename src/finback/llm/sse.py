@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import AsyncExitStack, aclosing
+from collections.abc import AsyncGenerator, Awaitable
 
 from finback.core.credentials import Credentials
 from finback.core.errors import ModelError
@@ -26,15 +25,10 @@ async def receive(
     """Fill `draft` from the server, yielding its events as they come."""
     frames, patience = Frames(wire, credentials, draft), Patience(wire.options, draft)
     try:
-        async with AsyncExitStack() as stack:
-            async with patience.timer():
-                opening = http.stream("POST", wire.url, wire.headers, body)
-                response = await stack.enter_async_context(opening)
-                if response.status != 200:
-                    raise failure(await http.read(response), credentials)
-            chunks = await stack.enter_async_context(aclosing(http.chunks(response)))
-            while events := await _next_events(chunks, frames, draft, patience):
-                for event in events:
+        with http.Exchange("POST", wire.url, wire.headers, body) as exchange:
+            while chunk := await patience.wait(_next_chunk(exchange, credentials)):
+                frames.feed(chunk)
+                for event in draft.take_events():
                     yield event
         frames.close()
     except TimeoutError:
@@ -45,21 +39,14 @@ async def receive(
             raise
 
 
-async def _next_events(
-    chunks: AsyncIterator[bytes], frames: Frames, draft: Draft, patience: Patience
-) -> list[ModelEvent]:
-    """Empty at the end. No timer spans a yield, where it would cancel the consumer's own work."""
-    async with patience.timer() as timer:
-        async for chunk in chunks:
-            frames.feed(chunk)
-            if events := draft.take_events():
-                return events
-            patience.extend(timer)
-    return []
+async def _next_chunk(exchange: http.Exchange, credentials: Credentials) -> bytes:
+    if await exchange.status() != 200:
+        raise failure(await exchange.response(), credentials)
+    return await exchange.read()
 
 
 class Patience:
-    """The deadline for the next real output."""
+    """The deadline for the next real output, which keep-alives do not put off."""
 
     def __init__(self, options: ModelOptions, draft: Draft) -> None:
         self._options, self._draft = options, draft
@@ -68,13 +55,15 @@ class Patience:
         self._deadline = self._now() + self._seconds
         self._progress = (0, "")
 
-    def timer(self) -> asyncio.Timeout:
-        return asyncio.timeout_at(self._current())
-
-    def extend(self, timer: asyncio.Timeout) -> None:
-        """Moving a timer costs more than reading a token, so it may lag by a hundredth."""
-        if abs(self._current() - (timer.when() or 0)) > self._seconds / 100:
-            timer.reschedule(self._deadline)
+    async def wait(self, chunk: Awaitable[bytes]) -> bytes:
+        """No timer spans a yield, where it would cancel the consumer's own work."""
+        draft = self._draft
+        if self._progress != (draft.received, draft.finish):
+            self._progress = (draft.received, draft.finish)
+            self._seconds = AFTER_FINISH_SECONDS if draft.finish else self._options.stall_timeout
+            self._deadline = self._now() + self._seconds
+        async with asyncio.timeout_at(self._deadline):
+            return await chunk
 
     def lost(self) -> Transient:
         return Transient(
@@ -84,14 +73,6 @@ class Patience:
                 option="stall_timeout" if self._draft.received else "first_token_timeout",
             )
         )
-
-    def _current(self) -> float:
-        draft = self._draft
-        if self._progress != (draft.received, draft.finish):
-            self._progress = (draft.received, draft.finish)
-            self._seconds = AFTER_FINISH_SECONDS if draft.finish else self._options.stall_timeout
-            self._deadline = self._now() + self._seconds
-        return self._deadline
 
 
 class Frames:

@@ -107,3 +107,11 @@ def test_an_unsupported_setting_is_named(folder):
 def test_a_wrong_choice_is_answered_with_the_right_ones(folder):
     with pytest.raises(ConfigError, match="effort must be one of none, low, high, max"):
         Setup(folder, {"effort": "LOW"})
+
+
+@pytest.mark.parametrize(
+    "setting", [{"attempts": 33}, {"timeout": 0}, {"max_turns": 1.5}, {"until": " "}]
+)
+def test_a_bad_value_is_told_what_the_setting_takes(tmp_path, setting):
+    with pytest.raises(ConfigError, match=f"{min(setting)} must be a"):
+        Setup(tmp_path, setting)

@@ -64,7 +64,7 @@ class Meter:
     def _check(self) -> None:
         steps, budget = self.limits.max_steps, self.limits.max_budget_usd
         if steps is not None and self.steps >= steps:
-            raise Stopped("max_steps", tr("Stopped at the limit of {steps} steps.", steps=steps))
+            raise Stopped("max_steps", tr("Stopped at the step limit of {steps}.", steps=steps))
         if budget is not None and self.usage.usd >= budget:
             raise Stopped("max_budget", tr("Stopped at the budget of ${budget:g}.", budget=budget))
         if self.parent:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args, get_type_hints
+from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints
 
 import msgspec
 from msgspec import Meta, Struct
@@ -137,13 +138,25 @@ def checked(value: Any, kind: Any, origin: object, key: str = "") -> Any:
     except (msgspec.ValidationError, ConfigError) as error:
         cause = str(error).replace("`$.", "`").rstrip(".")
         cause = f"{key}: {cause}" if key else cause
-        if kind is Settings and cause.startswith("Invalid enum value"):
-            name = cause.split("`")[-2]
-            choices = ", ".join(get_args(get_type_hints(Settings)[name]))
-            cause = tr("{name} must be one of {choices}", name=name, choices=choices)
+        if kind is Settings and (name := re.search(r"at `(\w+)`$", cause)):
+            cause = _what_it_takes(name[1]) or cause
         raise ConfigError(
             tr("Bad value in {origin}: {cause}.", origin=origin, cause=cause)
         ) from None
+
+
+def _what_it_takes(name: str) -> str | None:
+    """In the user's words, for the settings whose faults msgspec tells in a programmer's."""
+    hint = get_type_hints(Settings, include_extras=True)[name]
+    if get_origin(hint) is Literal:
+        return tr("{name} must be one of {choices}", name=name, choices=", ".join(get_args(hint)))
+    if hint == Positive | None:
+        return tr("{name} must be a number above 0, up to a billion", name=name)
+    return {
+        "max_turns": tr("max_turns must be a whole number above 0"),
+        "attempts": tr("attempts must be a whole number from 1 to 32"),
+        "until": tr("until must be a command"),
+    }.get(name)
 
 
 def check_path(text: str, origin: object) -> None:

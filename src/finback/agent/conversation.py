@@ -44,7 +44,7 @@ class Conversation(Runner):
     ) -> None:
         self.agent = agent
         specs = [tool.spec for tool in agent.tools.values()]
-        self.prompt = Prompt(agent.instructions, specs, mended(history))
+        self.prompt = Prompt(agent.instructions, specs, mended(list(history)))
         self.state = State.WAITING_FOR_USER
         self.usage = Usage()
         """The bill of the turns that have ended."""

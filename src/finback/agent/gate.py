@@ -168,7 +168,7 @@ def refusal(call: ToolCall, error: ToolError) -> CallFinished:
 def _unknown(name: str, tools: dict[str, Tool]) -> ToolError:
     problem = f"There is no tool {name!r}. Tools: {', '.join(tools) or 'none'}."
     for tool in tools.values():
-        if tool.forward:
+        if tool.forward and "arguments" in tool.spec.parameters.get("properties", ()):
             problem += f" Call any other through {tool.name}."
     return ToolError(problem)
 

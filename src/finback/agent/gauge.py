@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from finback.agent.shapes import to_json
 from finback.core.events import Event, Replied, Said, TurnEnded
-from finback.core.messages import AssistantMessage, Message, UserMessage, estimate_tokens
+from finback.core.messages import UserMessage
+from finback.core.tokens import fixed_size
+from finback.core.tokens import size as size
 
 if TYPE_CHECKING:
     from finback.agent.conversation import Conversation
@@ -16,10 +16,6 @@ FULL = 0.8
 """The rest of the window is for one more reply, or for the summary."""
 ABOUT_ONE_TURN = ("until", "output", "task")
 """Topics of notes that must last to the end of their turn, and would mislead after it."""
-TOKENS_AROUND_A_MESSAGE = 6
-TOKENS_AROUND_A_CALL = 30
-TOKENS_AN_IMAGE = 1000
-TOKENS_AROUND_TOOLS = 200
 LEAST_SCALE, MOST_SCALE = 0.7, 4
 
 
@@ -28,10 +24,8 @@ class Gauge:
 
     def __init__(self, chat: Conversation) -> None:
         prompt = chat.prompt
-        self.fixed = estimate_tokens(prompt.system)
+        self.fixed = fixed_size(prompt)
         """The system prompt and the tools, which no compaction can shorten."""
-        if prompt.tools:
-            self.fixed += TOKENS_AROUND_TOOLS + estimate_tokens(to_json(prompt.tools))
         self.scale = 1.0
         """The server's tokens for each estimated one."""
         self.accepted = 0
@@ -93,16 +87,3 @@ class Gauge:
 def context_tokens(chat: Conversation) -> int:
     """About how many tokens the next request would have."""
     return Gauge.of(chat).tokens
-
-
-def size(messages: Iterable[Message]) -> int:
-    """In estimated tokens."""
-    total = 0
-    for message in messages:
-        total += TOKENS_AROUND_A_MESSAGE + estimate_tokens(message.text)
-        if isinstance(message, AssistantMessage):
-            total += estimate_tokens(message.reasoning)
-            total += sum(TOKENS_AROUND_A_CALL + estimate_tokens(c.arguments) for c in message.calls)
-        else:
-            total += TOKENS_AN_IMAGE * len(message.images)
-    return total

@@ -11,7 +11,6 @@ from collections.abc import Collection, Sequence
 
 from msgspec.structs import replace
 
-from finback.agent.gauge import size
 from finback.core.history import since_last_reply
 from finback.core.messages import (
     AssistantMessage,
@@ -22,6 +21,7 @@ from finback.core.messages import (
     estimate_tokens,
 )
 from finback.core.text import without_middle
+from finback.core.tokens import size
 
 KEPT_BY_HEADING = {"instructions", "skills"}
 """Topics with many notes, each replaced only by a later one that has the same first line."""

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from finback.agent.gauge import ABOUT_ONE_TURN, FULL, Gauge, size
+from finback.agent.gauge import ABOUT_ONE_TURN, FULL, Gauge
 from finback.agent.keeping import (
     clip,
     fit_for_summary,
@@ -24,6 +24,7 @@ from finback.core.events import Notice, Replied, Retrying
 from finback.core.history import without_unanswered
 from finback.core.language import tr
 from finback.core.messages import Message, Prompt, ToolResult, UserMessage, note
+from finback.core.tokens import size
 
 if TYPE_CHECKING:
     from finback.agent.compaction import Compaction, Trigger

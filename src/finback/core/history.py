@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -56,17 +56,33 @@ def interrupted(call: ToolCall, started: bool) -> ToolResult:
     return ToolResult(call.id, OUTCOME_UNKNOWN if started else NOT_RUN, is_error=True)
 
 
-def mended(messages: Iterable[Message]) -> list[Message]:
+def mended(messages: Sequence[Message]) -> list[Message]:
     """A history that any server accepts: stray results go, and missing ones are filled in."""
-    whole: list[Message] = []
-    waiting: dict[str, ToolCall] = {}
-    for message in messages:
-        if isinstance(message, ToolResult):
-            if waiting.pop(message.call_id, None):
-                whole.append(message)
-            continue
-        whole += [interrupted(call, started=True) for call in waiting.values()]
-        whole.append(message)
-        calls = message.calls if isinstance(message, AssistantMessage) else ()
-        waiting = {call.id: call for call in calls}
-    return whole + [interrupted(call, started=True) for call in waiting.values()]
+    return [part for message, results in with_results(messages) for part in (message, *results)]
+
+
+def with_results(
+    messages: Sequence[Message],
+) -> Iterator[tuple[UserMessage | AssistantMessage, list[ToolResult]]]:
+    """Each message that is no result, with one result for each of its calls, in call order."""
+    for index, message in enumerate(messages):
+        if isinstance(message, UserMessage):
+            yield message, []
+        elif isinstance(message, AssistantMessage):
+            following = _results_from(messages, index + 1)
+            yield message, [_take_result(call, following) for call in message.calls]
+
+
+def _results_from(messages: Sequence[Message], start: int) -> list[ToolResult]:
+    results = []
+    while start < len(messages) and isinstance(result := messages[start], ToolResult):
+        results.append(result)
+        start += 1
+    return results
+
+
+def _take_result(call: ToolCall, results: list[ToolResult]) -> ToolResult:
+    for index, result in enumerate(results):
+        if result.call_id == call.id:
+            return results.pop(index)
+    return interrupted(call, started=True)

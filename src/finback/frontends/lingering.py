@@ -12,10 +12,8 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from finback.app.session import Session
-from finback.frontends.headless import DEFAULT_MAX_STEPS
+from finback.frontends.headless import limit_steps
 from finback.frontends.start import exit_code, guarded, say, setup_from
 from finback.frontends.trace import atif, steps
 from finback.host.files import write_atomic
@@ -28,9 +26,8 @@ def main(logs: str, options: Namespace) -> int:
 async def _linger(logs: Path, options: Namespace) -> int:
     session = Session(setup_from(options))
     signal.signal(signal.SIGINT, lambda number, frame: session.chat.cancel())
-    limits = session.agent.limits
-    limits = replace(limits, max_steps=limits.max_steps or DEFAULT_MAX_STEPS)
-    result = await session.run(sys.stdin.buffer.read().decode(errors="replace"), limits=limits)
+    limit_steps(session)
+    result = await session.run(sys.stdin.buffer.read().decode(errors="replace"))
     say(f"{result.text}\n{result.error or ''}")
     write_atomic(logs / "trajectory.json", atif.dumps(steps.load(session.id, session.setup.folder)))
     # At a limit the work so far is still for the verifier to judge.

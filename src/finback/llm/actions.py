@@ -106,9 +106,8 @@ class ActionDraft(Draft):
         if "\ud800" <= answer[-1:] <= "\udbff":  # the first half of a pair waits for the second
             answer, end = answer[:-1], end - len(r"\ud800")
         self.show(well_formed(answer))
-        self._unread = text[
-            end : end + len(r"\ud800\udc00")
-        ]  # half an escape, or the closing quote
+        # What is left is half an escape, or starts with the closing quote.
+        self._unread = text[end : end + len(r"\ud800\udc00")]
 
     def close(self) -> AssistantMessage:
         self.check_finish()

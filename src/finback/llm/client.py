@@ -13,9 +13,11 @@ from msgspec.structs import replace
 from finback.core.credentials import Credentials, is_loopback
 from finback.core.errors import ConfigError, ContextOverflow, ModelError
 from finback.core.events import Replied
+from finback.core.history import since_last_reply
 from finback.core.language import tr
 from finback.core.messages import Prompt, Usage
 from finback.core.model import Model, ModelEvent
+from finback.core.tokens import fixed_size, size
 from finback.llm.draft import Draft
 from finback.llm.failures import Rejected, Transient
 from finback.llm.options import ModelOptions
@@ -112,7 +114,9 @@ class Client:
         if usage is None:
             if not draft.received:
                 return Usage()
-            usage = self._wire.estimated_input(prompt)
+            seen = since_last_reply(prompt.messages)  # by the server, so probably in its cache
+            usage = Usage(hit=size(prompt.messages[:seen]), miss=size(prompt.messages[seen:]))
+            usage += Usage(hit=fixed_size(prompt)) if seen else Usage(miss=fixed_size(prompt))
         if not (draft.finish and usage.output):
             usage = replace(usage, output=max(usage.output, draft.estimated_output()))
         bill = priced(replace(usage, requests=1), self._wire.spec)

@@ -2,28 +2,20 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from msgspec.structs import replace
 
 from finback.core.arguments import parse_arguments
 from finback.core.errors import ToolError
-from finback.core.messages import (
-    AssistantMessage,
-    Prompt,
-    ToolCall,
-    ToolResult,
-    UserMessage,
-    estimate_tokens,
-    json_object,
-)
+from finback.core.history import with_results
+from finback.core.messages import Prompt, ToolCall, ToolResult, UserMessage, json_object
 from finback.llm.http import encode
 
 if TYPE_CHECKING:
-    from finback.llm.wire import Answered, Json, Wire
+    from finback.llm.wire import Json, Wire
 
-TOKENS_AROUND_A_MESSAGE = 4
-TOKENS_AN_IMAGE = 1024
+Input = TypeVar("Input", UserMessage, ToolResult)
 
 
 class Encoded:
@@ -32,14 +24,8 @@ class Encoded:
     def __init__(self, fields: Json) -> None:
         self._messages = bytearray(b",".join(map(encode, fields.pop("messages", ()))))
         self._fields = encode(fields).removesuffix(b"}")
-        self.tokens = estimate_tokens((self._fields + self._messages).decode())
-        self.cached_tokens = 0
-        """The tokens up to the end of the last reply, which the server has seen."""
-        self.images = 0
         self._count = 0
-        self._calls: tuple[ToolCall, ...] = ()
-        self._results: list[ToolResult] = []
-        """The results of the last reply's calls so far. They are encoded together."""
+        self.images = 0
 
     def body(self, step_fields: Json) -> bytes:
         """One JSON object: the fixed fields, the messages, and this request's own fields."""
@@ -47,78 +33,46 @@ class Encoded:
         return b"".join((self._fields, b',"messages":[', self._messages, b"],", rest))
 
     def catch_up(self, prompt: Prompt, wire: Wire) -> None:
-        for message in prompt.messages[self._count :]:
-            self.tokens += estimate_tokens(message.text) + TOKENS_AROUND_A_MESSAGE
-            if isinstance(message, AssistantMessage):
-                self._add_reply(message, prompt, wire)
-            else:
-                self._add_input(message, wire)
-            self._count += 1
-        self._close_calls(wire)
+        """Add the messages that have come since the last request."""
+        for message, results in with_results(prompt.messages[self._count :]):
+            if isinstance(message, UserMessage):
+                self._append(wire.user(self._shown(message, wire)))
+            elif message.calls:
+                calls = _replayable(message.calls)
+                self._append(wire.assistant(replace(message, calls=calls), prompt))
+                shown = (self._shown(result, wire) for result in results)
+                for sent in wire.results(list(zip(calls, shown, strict=True))):
+                    self._append(sent)
+            elif message.text.strip():
+                self._append(wire.assistant(message, prompt))
+        self._count = len(prompt.messages)
 
-    def _add_reply(self, message: AssistantMessage, prompt: Prompt, wire: Wire) -> None:
-        self._close_calls(wire)
-        self._calls = message.calls
-        hidden = message.reasoning + "".join(call.arguments for call in message.calls)
-        self.tokens += estimate_tokens(hidden)
-        self.cached_tokens = self.tokens
-        if message.text.strip() or message.calls:
-            self._append(wire.assistant(replace(message, calls=_replayable(message.calls)), prompt))
-
-    def _add_input(self, message: UserMessage | ToolResult, wire: Wire) -> None:
+    def _shown(self, message: Input, wire: Wire) -> Input:
         images = tuple(filter(wire.can_show, message.images))
-        if len(images) < len(message.images):
-            text = f"{message.text}\n[An image is left out: this model cannot be shown it.]"
-            message = replace(message, text=text, images=images)
         self.images += len(images)
-        self.tokens += len(images) * TOKENS_AN_IMAGE
-        if isinstance(message, ToolResult) and self._is_awaited(message):
-            self._results.append(message)
-        else:
-            self._close_calls(wire)
-            self._append(wire.user(UserMessage(message.text, images)))
-
-    def _is_awaited(self, result: ToolResult) -> bool:
-        asked = [call.id for call in self._calls]
-        answered = [earlier.call_id for earlier in self._results]
-        return asked.count(result.call_id) > answered.count(result.call_id)
-
-    def _close_calls(self, wire: Wire) -> None:
-        """Give each call of the last reply exactly one result, even in a damaged history."""
-        if not self._calls:
-            return
-        answered: Answered = []
-        for call, call_id in zip(self._calls, _ids(self._calls), strict=True):
-            result = next((r for r in self._results if r.call_id == call.id), None)
-            if result:
-                self._results.remove(result)
-            else:
-                result = ToolResult(call_id, "The outcome of this call is unknown.", is_error=True)
-            answered.append((replace(call, id=call_id), result))
-        for message in wire.results(answered):
-            self._append(message)
-        self._calls = ()
+        if len(images) == len(message.images):
+            return message
+        text = f"{message.text}\n[An image is left out: this model cannot be shown it.]"
+        return replace(message, text=text, images=images)
 
     def _append(self, message: Json) -> None:
         data = encode(message)
         self._messages += b"," + data if self._messages else data
 
 
-def _ids(calls: tuple[ToolCall, ...]) -> list[str]:
-    """The calls' own ids, unless one is blank or two are the same."""
-    ids = [call.id for call in calls]
-    return ids if all(ids) and len(set(ids)) == len(ids) else [f"c{n}" for n in range(len(ids))]
-
-
 def _replayable(calls: tuple[ToolCall, ...]) -> tuple[ToolCall, ...]:
+    """Servers refuse a blank or repeated id, a blank name, and broken arguments."""
+    ids = [call.id for call in calls]
+    if not all(ids) or len(set(ids)) < len(ids):
+        ids = [f"c{n}" for n in range(len(ids))]
     return tuple(
         ToolCall(call_id, call.name or "unnamed", _valid_json(call.arguments))
-        for call, call_id in zip(calls, _ids(calls), strict=True)
+        for call, call_id in zip(calls, ids, strict=True)
     )
 
 
 def _valid_json(arguments: str) -> str:
-    """What was run, or `{}`: some servers refuse broken arguments, and models copy them."""
+    """What was run, or else `{}`, since models copy the mistakes that they are shown."""
     if json_object(arguments):
         return arguments
     try:

@@ -19,9 +19,9 @@ from finback.core.messages import (
     ToolCall,
     ToolResult,
     ToolSpec,
-    Usage,
     UserMessage,
 )
+from finback.core.tokens import fixed_size, size
 from finback.llm.dialects import DEEPSEEK, dialect_for
 from finback.llm.draft import Draft
 from finback.llm.encoded import Encoded
@@ -80,17 +80,13 @@ class Wire(ABC):
 
     def body(self, prompt: Prompt, max_tokens: int | None, window: int) -> bytes:
         encoded = self._encode(prompt)
-        if max_tokens and encoded.tokens + max_tokens > window:
+        if max_tokens and fixed_size(prompt) + size(prompt.messages) + max_tokens > window:
             max_tokens = None  # the server then allows what room is left, which is less
         step = self.step_fields(prompt, self._tool_choice(prompt), max_tokens) | {"stream": True}
         body = encoded.body(step)
         if len(body) > LARGEST_BODY or encoded.images > MOST_IMAGES:
             raise too_large()
         return body
-
-    def estimated_input(self, prompt: Prompt) -> Usage:
-        encoded = self._encode(prompt)
-        return Usage(hit=encoded.cached_tokens, miss=encoded.tokens - encoded.cached_tokens)
 
     def adapt(self, complaint: str, prompt: Prompt) -> bool:
         """Leave out what the server complained of, if it can be done without. True if it was."""

@@ -5,24 +5,33 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-# Names are compared in the form API_KEY, however they were spelled.
-_SECRET_WORD = (
-    r"(PASSW(OR)?DS?|PASSPHRASE|SECRETS?|TOKEN|(API|SECRET|ACCESS|PRIVATE)KEY|CREDENTIALS?|_PWD"
-    r"|(^|_)(KEYS?|PASS|PW|PAT|AUTH|AUTHORIZATION|SALT))(?![A-Z])"
+# A name is read as words in capitals, however it was spelled.
+# fmt: off
+_SECRET_ENDINGS = (
+    "PASSWORD", "PASSWORDS", "PASSWD", "PASSWDS", "PASSPHRASE", "SECRET", "SECRETS", "TOKEN",
+    "APIKEY", "SECRETKEY", "ACCESSKEY", "PRIVATEKEY", "CREDENTIAL", "CREDENTIALS",
 )
-"""Somewhere in the name: DB_PASSWORD, TOKEN_EXPIRY."""
-_SUFFIXES = r"(_?(\d|VALUE|BASE|DEV|TEST|STAGING|PROD|PRODUCTION|LIVE|OLD|NEW))*$"
-"""What may follow that word in the name of a secret: API_KEY_2, TOKEN_PROD."""
-_ABOUT_A_SECRET = (
-    r"PUBLIC|PUBLISHABLE|^GIT_CONFIG_|_(FILE|PATH|DIR|URL|URI|HOST|ENDPOINT|ID|NAME|USER|USERNAME"
-    r"|SOCK|TYPE|MODE|HEADER|PREFIX|LENGTH|TTL|ALGORITHM|PROVIDER|BACKEND|DOMAIN|MODEL)$"
+"""A word may start with anything: PGPASSWORD."""
+_SECRET_WORDS = {"KEY", "KEYS", "PASS", "PW", "PWD", "PAT", "AUTH", "AUTHORIZATION", "SALT"}
+_QUALIFIERS = {
+    "VALUE", "BASE", "DEV", "TEST", "STAGING", "PROD", "PRODUCTION", "LIVE", "OLD", "NEW",
+}
+"""What may follow in the name of a secret: TOKEN_PROD."""
+_ABOUT_A_SECRET = {
+    "FILE", "PATH", "DIR", "URL", "URI", "HOST", "ENDPOINT", "ID", "NAME", "USER", "USERNAME",
+    "SOCK", "TYPE", "MODE", "HEADER", "PREFIX", "LENGTH", "TTL", "ALGORITHM", "PROVIDER",
+    "BACKEND", "DOMAIN", "MODEL",
+}
+"""A name that ends so holds no secret itself: TOKEN_URL."""
+_LOOKUP_KEYS = (
+    "CACHE_KEY", "SORT_KEY", "PARTITION_KEY", "PRIMARY_KEY", "FOREIGN_KEY", "ROUTING_KEY",
+    "STORAGE_KEY", "PROJECT_KEY", "OBJECT_KEY", "S3_KEY",
 )
-"""Never a secret itself: PUBLIC_KEY, TOKEN_URL."""
+# fmt: on
 _SECRET_OF_SOMETHING = (
     r"(PASSW(OR)?D|SECRET|API_KEY)_(?!MIN|MAX|HASHER|RESET|POLICY|EXPIR|REQUIRE|ROTAT|MANAGER)"
 )
 """PASSWORD_MYSQL is one, but PASSWORD_MIN_AGE is a setting."""
-_LOOKUP_KEY = r"(CACHE|SORT|PARTITION|PRIMARY|FOREIGN|ROUTING|STORAGE|PROJECT|OBJECT|S3)_KEY$"
 
 # Values.
 _PLACEHOLDER = (
@@ -65,13 +74,22 @@ def _candidates(name: str, value: str) -> Iterator[tuple[str, str]]:
 def _is_secret(name: str, value: str) -> bool:
     """API_KEY names a secret. TOKEN_EXPIRY or CACHE_KEY holds one only if its value says so."""
     name = re.sub(r"-|(?<=[a-z])(?=[A-Z])", "_", name).upper()
-    if not re.search(_SECRET_WORD, name) or re.search(_ABOUT_A_SECRET, name):
+    words = re.findall("[A-Z]+", name.removeprefix("PWD"))  # the shell's is a folder
+    words = [word for word in words if word not in _QUALIFIERS]
+    secret = [word in _SECRET_WORDS or word.endswith(_SECRET_ENDINGS) for word in words]
+    if not any(secret) or _is_public(name):
         return False
-    if re.search(_SECRET_WORD + _SUFFIXES, name) and not re.search(_LOOKUP_KEY, name):
+    if secret[-1] and not name.endswith(_LOOKUP_KEYS):
         return True
     if re.search(_SECRET_OF_SOMETHING, name):
         return True
     return is_strong(value) and not _is_words(value)
+
+
+def _is_public(name: str) -> bool:
+    if "PUBLIC" in name or "PUBLISHABLE" in name:
+        return True
+    return name.startswith("GIT_CONFIG_") or name.split("_")[-1] in _ABOUT_A_SECRET
 
 
 def is_strong(value: str) -> bool:

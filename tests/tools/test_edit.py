@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from finback.core.effects import Diff
 from finback.core.errors import ToolError
-from finback.host import replace
+from finback.host import grammars, replace
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX files")
 PROSE = {
@@ -286,3 +286,8 @@ async def test_a_loose_match_respells_only_what_was_changed(project, before, old
     project.put("f.txt", before + "\n")
     await project.edit("f.txt", old, new)
     assert project.get("f.txt").decode() == after + "\n"
+
+
+async def test_a_syntax_check_that_would_take_minutes_is_given_up(project, monkeypatch):
+    monkeypatch.setattr(grammars, "SECONDS_TO_PARSE", 0.05)
+    assert (await project.write("a.js", "|-" * 50_000)).text == "Created a.js."

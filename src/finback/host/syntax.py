@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import importlib
 import re
 import sys
 import warnings
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+
+from finback.host.grammars import parse_tree
 
 MAX_CHARACTERS = 500_000
 """Parsers hold the interpreter while they run, so longer files are not checked."""
@@ -27,8 +28,8 @@ def new_syntax_error(path: Path, before: str, after: str) -> str | None:
     try:
         error = check(after)
         return error if error and not (before.strip() and check(before)) else None
-    except (RecursionError, MemoryError, ValueError):  # too deep for the parser, or not text
-        return None
+    except (RecursionError, MemoryError, TimeoutError, ValueError):
+        return None  # too deep or too broken for the parser, or not text
 
 
 def _python(text: str) -> str | None:
@@ -76,11 +77,8 @@ def _yaml(text: str) -> str | None:
     return None
 
 
-def _grammar(package: str, function: str, text: str) -> str | None:
-    from tree_sitter import Language, Parser
-
-    language = getattr(importlib.import_module(f"tree_sitter_{package}"), function)()
-    node = Parser(Language(language)).parse(text.encode() + b"\n").root_node
+def _grammar(language: str, text: str) -> str | None:
+    node = parse_tree(language, text.encode() + b"\n")
     if not node.has_error:
         return None
     while inner := next((child for child in node.children if child.has_error), None):
@@ -94,7 +92,7 @@ def _shell(text: str) -> str | None:
     """The grammar stumbles on some valid scripts, so bash must agree. `-n` runs nothing."""
     import subprocess
 
-    if re.match(r"#!.*(zsh|ksh|fish)", text) or not (error := _grammar("bash", "language", text)):
+    if re.match(r"#!.*(zsh|ksh|fish)", text) or not (error := _grammar("bash", text)):
         return None
     command = ["/bin/bash", "--norc", "-n", "-O", "extglob"]
     try:
@@ -104,17 +102,17 @@ def _shell(text: str) -> str | None:
     return error if run.returncode else None
 
 
-_TYPESCRIPT = partial(_grammar, "typescript", "language_typescript")
-_TSX = partial(_grammar, "typescript", "language_tsx")
+_TYPESCRIPT = partial(_grammar, "typescript")
+_TSX = partial(_grammar, "tsx")
 _CHECKS: dict[str, Callable[[str], str | None]] = {
     **dict.fromkeys((".py", ".pyi"), _python),
     **dict.fromkeys((".json", ".ipynb"), _json),
     **dict.fromkeys((".yaml", ".yml"), _yaml),
     **dict.fromkeys((".sh", ".bash"), _shell),
-    **dict.fromkeys((".js", ".jsx", ".mjs", ".cjs"), partial(_grammar, "javascript", "language")),
+    **dict.fromkeys((".js", ".jsx", ".mjs", ".cjs"), partial(_grammar, "javascript")),
     **dict.fromkeys((".ts", ".mts", ".cts"), _TYPESCRIPT),
     ".tsx": _TSX,
-    ".go": partial(_grammar, "go", "language"),
-    ".rs": partial(_grammar, "rust", "language"),
+    ".go": partial(_grammar, "go"),
+    ".rs": partial(_grammar, "rust"),
     ".toml": _toml,
 }

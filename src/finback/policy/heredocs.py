@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from finback.policy.syntax import parse_tree
+from finback.host.grammars import parse_tree
 
 if TYPE_CHECKING:
     from tree_sitter import Node

@@ -7,7 +7,8 @@ import re
 from collections import defaultdict
 from typing import TYPE_CHECKING
 
-from finback.policy.syntax import PIPED, Move, Script, Step, Word, names, parse_tree
+from finback.host.grammars import parse_tree
+from finback.policy.syntax import PIPED, Move, Script, Step, Word, names
 
 if TYPE_CHECKING:
     from tree_sitter import Node

@@ -2,20 +2,11 @@
 
 from __future__ import annotations
 
-import functools
-import importlib
 import re
-import time
 from collections.abc import Container
-from typing import TYPE_CHECKING
+from functools import cached_property
 
 from msgspec import Struct
-
-if TYPE_CHECKING:
-    from tree_sitter import Language, Node
-
-_CHUNK = 2048
-_SECONDS_TO_PARSE = 1
 
 
 class Word(Struct, frozen=True):
@@ -39,7 +30,7 @@ class Move(Struct, frozen=True):
     certain: bool = True
 
 
-class Step(Struct, frozen=True, kw_only=True):
+class Step(Struct, frozen=True, kw_only=True, dict=True):
     """One simple command. A wrapper and what it runs are a step each."""
 
     words: tuple[Word, ...] = ()
@@ -54,7 +45,7 @@ class Step(Struct, frozen=True, kw_only=True):
     carried: bool = False
     """It is run by a command such as `sudo` or `uv run`, and an allow rule for that covers it."""
 
-    @property
+    @cached_property
     def program(self) -> str:
         """`/bin/rm` and `RM.EXE` are both `rm`."""
         name = re.split(r"[/\\]", self.words[0].text)[-1].lower() if self.words else ""
@@ -63,9 +54,9 @@ class Step(Struct, frozen=True, kw_only=True):
     @property
     def is_on_path(self) -> bool:
         """The program is the system's one of that name, not a file that the project supplies."""
-        return bool(self.words) and bool(
-            re.fullmatch(r"((/usr)?/bin/)?[^/\\]+", self.words[0].text) and self.words[0].exact
-        )
+        if not self.words or not self.words[0].exact:
+            return False
+        return bool(re.fullmatch(r"((/usr)?/bin/)?[^/\\]+", self.words[0].text))
 
     @property
     def arguments(self) -> list[str]:
@@ -122,27 +113,3 @@ def has_option(arguments: list[str], letters: str = "", *long: str) -> bool:
         elif (cluster := re.match(r"-(\w+)", argument)) and set(cluster[1]) & set(letters):
             return True
     return False
-
-
-@functools.cache
-def _language(name: str) -> Language:
-    from tree_sitter import Language
-
-    return Language(importlib.import_module(f"tree_sitter_{name}").language())
-
-
-def parse_tree(language: str, source: bytes) -> Node:
-    """Raises `TimeoutError`, since recovering from thousands of errors can take minutes."""
-    from tree_sitter import Parser
-
-    parser = Parser(_language(language))
-    if len(source) < _CHUNK:
-        return parser.parse(source).root_node
-    deadline = time.thread_time() + _SECONDS_TO_PARSE
-    try:  # only a source that is read in chunks can be cancelled
-        return parser.parse(
-            lambda start, _: source[start : start + _CHUNK],
-            progress_callback=lambda *_: time.thread_time() > deadline,
-        ).root_node
-    except ValueError:
-        raise TimeoutError from None

@@ -115,6 +115,15 @@ async def test_one_symbol_far_from_the_edit_survives_and_foreign_text_is_refused
     assert project.get("f.c") == b"\xe9" + before[1:]
 
 
+@pytest.mark.parametrize(
+    ("comment", "encoding"), [("открыть файл", "cp1251"), ("파일을 엽니다", "cp949")]
+)
+async def test_a_code_page_that_is_not_recognised_keeps_its_bytes(project, comment, encoding):
+    project.put("f.c", f"a = 1; // {comment}\n".encode(encoding))
+    await project.edit("f.c", "a = 1", "a = 2")
+    assert project.get("f.c") == f"a = 2; // {comment}\n".encode(encoding)
+
+
 async def test_stray_bytes_in_utf8_survive(project):
     before = "第一行内容\n".encode() + b"\xff\n" + "第二行\n".encode()
     project.put("f.log", before)

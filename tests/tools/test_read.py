@@ -2,6 +2,7 @@ import base64
 import os
 import re
 import struct
+import subprocess
 import sys
 import tracemalloc
 import unicodedata
@@ -28,7 +29,9 @@ SAVED = [
     ("int a; // 打开编辑器\n", "gbk"),
     ("int a; // 依赖\n", "gbk"),
     ("int a; // déjà\n", "cp1252"),
-    ("int a; // открыть файл с настройками\n", "cp1251"),
+    ("int b;\n" * 900 + "int a; // 開啟編輯器\n", "big5"),
+    ("int b;\n" * 900 + "int a; // 初期化する\n", "cp932"),
+    ("a.c:3: \x1b[31m找不到文件\x1b[0m\n", "gbk"),
 ]
 
 
@@ -36,6 +39,19 @@ SAVED = [
 async def test_a_file_reads_the_same_however_it_was_saved(project, text, encoding):
     path = project.put("f.txt", text.replace("\n", "\r\n").encode(encoding))
     assert await project.read("f.txt") == read_text(path) == text
+
+
+def test_plain_utf8_is_read_without_the_detector_wherever_a_block_ends(project):
+    project.put("f.txt", "\ufeff" + "订单\n" * 100_000)
+    code = (
+        "import asyncio, sys; from finback.tools import file_tools\n"
+        "from finback.agent.tool import ToolContext\n"
+        "print(asyncio.run(file_tools('.')[0]('f.txt', 70_000, 1, context=ToolContext())).text)\n"
+        "print('chardet' in sys.modules)"
+    )
+    command = [sys.executable, "-X", "utf8", "-c", code]
+    lines = subprocess.check_output(command, cwd=project.root).decode().splitlines()
+    assert (lines[0], lines[-1]) == ("订单", "False")
 
 
 def test_decode_survives_a_cut_anywhere():

@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import itertools
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -15,69 +16,55 @@ from finback.host.files import open_regular
 
 BOM = "\ufeff"
 MAX_TEXT_BYTES = 16 * 2**20
-_WIDE_BOMS = {
-    codecs.BOM_UTF32_LE: "utf-32-le",
-    codecs.BOM_UTF32_BE: "utf-32-be",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-}
 BLOCK_BYTES = 256 * 1024
-_SAMPLE_BYTES = 16 * 1024
-_ENOUGH_BYTES = 16
-_LIKELIEST = ("gb18030", "big5hkscs", "cp932", "cp1252")
-"""With less than enough to go on, a text would fit one of the many other code pages by chance."""
-_NOT_ASCII = bytes(range(128, 256))
+_WIDE = ("utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
+_ENCODINGS = ("utf-8", *_WIDE, "gb18030", "big5hkscs", "cp932", "cp1252")
+"""With more code pages on offer, a short comment or a stray byte fits a wrong one by chance."""
+_NO_EVIDENCE = rb"""(?x)
+    # Pages of code would drown a Chinese comment. They go in fours, to keep UTF-32 aligned.
+    [\x01-\x7f] (?<! [\x80-\xff][0-~] ) [\x01-\x7f]{3} (?: [\x01-\x7f]{4} )*+
+    # The end of a UTF-8 character, at which output was cut.
+    | \A [\x80-\xbf]+ (?= (?: [\xe0-\xef] [\x80-\xbf]{2} ){2} )
+"""
+"""What the detector is not shown. An ASCII byte after any other may be half of a character."""
 
 
-def encoding_of(data: bytes) -> str | None:
-    """The codec of a text, which may be cut anywhere, or None for binary data.
-
-    The codec decodes a byte order mark as `BOM`, so the mark is written back as it was.
-    """
-    for mark, codec in _WIDE_BOMS.items():
-        if data.startswith(mark):
-            return codec
-    if b"\0" in data[:1024]:
-        guess = _guess(data[:_SAMPLE_BYTES])
-        return guess if guess in _WIDE_BOMS.values() else None
-    try:
-        data.decode()
-    except UnicodeDecodeError as error:
-        sample = _foreign_words(data, near=error.start)
-        if not data.startswith(codecs.BOM_UTF8) and not _is_damaged_utf8(sample):
-            return _guess(sample, _LIKELIEST if len(sample) < _ENOUGH_BYTES else None)
-    return "utf-8"
-
-
-def _foreign_words(data: bytes, near: int) -> bytes:
-    """Left among pages of ASCII code, a Chinese comment is too little for the detector."""
-    window = data[max(0, near - _SAMPLE_BYTES) : near + _SAMPLE_BYTES]
-    words = b" ".join(word for word in window.split() if not word.isascii())
-    return words + b" " if window[-1:].isascii() else words  # else it may end mid-character
-
-
-def _is_damaged_utf8(sample: bytes) -> bool:
-    """A few stray bytes, as in a log cut mid-character, must not garble everything else."""
-    valid = sample.decode(errors="ignore").encode()
-    stray = len(sample) - len(valid)
-    return sum(byte > 127 for byte in valid) > 3 * stray
-
-
-def _guess(sample: bytes, among: tuple[str, ...] | None = None) -> str | None:
+def encoding_of(data: bytes, is_whole: bool = True) -> str | None:
+    """The codec of a text, or of the start of one. None for binary data."""
+    try:  # plain UTF-8 needs no detector, which is slow to import
+        if "\0" not in codecs.utf_8_decode(data, "strict", is_whole)[0][:1024]:
+            return "utf-8"
+    except UnicodeDecodeError:
+        pass
     import chardet
 
     return chardet.detect(
-        sample,
-        encoding_era=chardet.EncodingEra.MODERN_WEB,
-        include_encodings=among,
-        prefer_superset=True,
+        re.sub(_NO_EVIDENCE, b"    ", data, count=2000),
+        max_bytes=16 * 1024,
+        include_encodings=_ENCODINGS,
+        no_match_encoding="utf-8",
         compat_names=False,
     )["encoding"]
+
+
+def with_byte_order(encoding: str, data: bytes) -> str:
+    """The codec that keeps the BOM of `data` as a character, and so can write it back."""
+    if encoding not in ("utf-16", "utf-32"):
+        return encoding
+    return f"{encoding}-le" if data.startswith(codecs.BOM_LE) else f"{encoding}-be"
 
 
 def decode(data: bytes) -> str:
     """Text in whatever encoding it came, less its BOM. Never raises."""
     return data.decode(encoding_of(data) or "utf-8", "replace").removeprefix(BOM)
+
+
+def as_text(data: bytes) -> str | None:
+    """Text with `\\n` line ends and no BOM. None for binary data."""
+    if not (encoding := encoding_of(data)):
+        return None
+    text = data.decode(encoding, "replace").removeprefix(BOM)
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_text(path: Path | str, limit: int = MAX_TEXT_BYTES) -> str:
@@ -93,10 +80,9 @@ def read_text(path: Path | str, limit: int = MAX_TEXT_BYTES) -> str:
         raise ConfigError(
             tr("{path} is over the limit of {limit:,} bytes.", path=path, limit=limit)
         )
-    if not (encoding := encoding_of(data)):
+    if (text := as_text(data)) is None:
         raise ConfigError(tr("{path} is not a text file.", path=path))
-    text = data.decode(encoding, "replace").removeprefix(BOM)
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return text
 
 
 class TextStream:
@@ -107,25 +93,22 @@ class TextStream:
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
-        self.head = sample = file.read(BLOCK_BYTES)
-        self.is_whole = len(sample) < BLOCK_BYTES
-        if not self.is_whole:
-            sample = sample.rstrip(_NOT_ASCII) or sample  # so as not to end mid-character
-        self._encoding = encoding_of(sample)
-        self._undecided = sample.isascii()
+        self.head = file.read(BLOCK_BYTES)
+        self.is_whole = len(self.head) < BLOCK_BYTES
+        self._encoding = encoding_of(self.head, self.is_whole)
         self.is_binary = self._encoding is None
-        self._is_wide = self._encoding in _WIDE_BOMS.values()
 
     def blocks(self) -> Iterator[bytes]:
         blocks = itertools.chain([self.head], iter(lambda: self._file.read(BLOCK_BYTES), b""))
-        if self._encoding and self._is_wide:
+        if self._encoding in _WIDE:
             return map(str.encode, codecs.iterdecode(blocks, self._encoding, "replace"))
         return blocks
 
     def decode(self, data: bytes) -> str:
         """Part of the blocks as text, with `\\n` for CRLF."""
-        if self._is_wide:
-            encoding = None
-        else:
-            encoding = encoding_of(data) if self._undecided else self._encoding
+        encoding = self._encoding
+        if encoding in _WIDE:
+            encoding = "utf-8"  # `blocks` has converted it
+        elif not self.is_whole and self.head.isascii():  # the head gave nothing to go on
+            encoding = encoding_of(data, is_whole=False)
         return data.decode(encoding or "utf-8", "replace").removeprefix(BOM).replace("\r\n", "\n")

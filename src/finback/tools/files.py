@@ -2,32 +2,41 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from finback.agent.tool import Arguments, Tool, ToolContext, ToolOutput, tool
 from finback.core.effects import Diff, Effects
-from finback.core.errors import ConfigError, ToolError
+from finback.core.errors import ConfigError
 from finback.core.language import tr
 from finback.host.workspace import Workspace
 from finback.tools.paths import Files
 from finback.tools.spellings import lenient
 
 
-def file_tools(folder: str | Path | Workspace) -> list[Tool]:
+def file_tools(
+    folder: str | Path | Workspace, locate: Callable[[str], Path] | None = None
+) -> list[Tool]:
     """`read`, `write`, `edit`, `grep` and `glob`, which refuse paths outside `folder`.
 
     The list remembers which files its model has seen, so make one for each agent.
+    `locate` resolves a path as a sandbox does, whose commands have a `/tmp` of their own.
     """
-    files = Files(folder if isinstance(folder, Workspace) else Workspace(folder))
-    if not files.workspace.root.is_dir():
-        raise ConfigError(tr("{path} is not a folder.", path=files.workspace.root))
-    by_file = [_read_tool(files), *_change_tools(files)]
+    workspace = folder if isinstance(folder, Workspace) else Workspace(folder)
+    if not workspace.root.is_dir():
+        raise ConfigError(tr("{path} is not a folder.", path=workspace.root))
+    files = Files(workspace, locate or workspace.locate)
+    by_file = [_read_tool(files), _write_tool(files), _edit_tool(files)]
     return [*map(lenient, by_file), *_search_tools(files)]
 
 
 def _reading(path: Path) -> Effects:
     return Effects(read_only=True, reads=(path,))
+
+
+def _writing(files: Files, path: Path) -> Effects:
+    """The sandbox's scratch space is neither asked about nor undone."""
+    return Effects(writes=() if files.workspace.is_temp(path) else (path,))
 
 
 def _read_tool(files: Files) -> Tool:
@@ -44,34 +53,35 @@ def _read_tool(files: Files) -> Tool:
     return read
 
 
-def _change_tools(files: Files) -> list[Tool]:
-    def target(arguments: Arguments) -> Path:
-        return files.locate(arguments["file_path"], exists="content" not in arguments)
-
-    def effects(arguments: Arguments) -> Effects:
-        path = target(arguments)  # the sandbox's scratch space is neither asked about nor undone
-        return Effects(writes=() if files.workspace.is_temp(path) else (path,))
+def _write_tool(files: Files) -> Tool:
+    def target(file_path: str) -> Path:
+        return files.locate(file_path, exists=False)
 
     def preview(arguments: Arguments, context: ToolContext) -> Diff | None:
-        from finback.tools.change import plan
+        from finback.tools.change import Write, preview
 
-        try:
-            return plan(files, target(arguments), arguments, context).diff
-        except (ToolError, OSError):  # the call itself will say what is wrong
-            return None
+        call = Write(**arguments)
+        return preview(call, target(call.file_path), files, context)
 
-    async def change(context: ToolContext, **arguments: Any) -> ToolOutput:
-        from finback.tools.change import apply
-
-        with files.writing(target(arguments), context.grants) as path:
-            return await apply(files, path, arguments, context)
-
-    @tool(effects=effects, preview=preview)
+    @tool(effects=lambda given: _writing(files, target(given["file_path"])), preview=preview)
     async def write(file_path: str, content: str, *, context: ToolContext) -> ToolOutput:
         """Create a file, or replace one you have read."""
-        return await change(context, file_path=file_path, content=content)
+        from finback.tools.change import Write, apply
 
-    @tool(effects=effects, preview=preview)
+        with files.writing(target(file_path), context.grants) as path:
+            return await apply(Write(file_path, content), path, files, context)
+
+    return write
+
+
+def _edit_tool(files: Files) -> Tool:
+    def preview(arguments: Arguments, context: ToolContext) -> Diff | None:
+        from finback.tools.change import Edit, preview
+
+        call = Edit(**arguments)
+        return preview(call, files.locate(call.file_path), files, context)
+
+    @tool(effects=lambda given: _writing(files, files.locate(given["file_path"])), preview=preview)
     async def edit(
         file_path: str,
         old_string: str,
@@ -81,10 +91,13 @@ def _change_tools(files: Files) -> list[Tool]:
         context: ToolContext,
     ) -> ToolOutput:
         """Replace old_string, which must occur once unless replace_all."""
-        strings = {"old_string": old_string, "new_string": new_string}
-        return await change(context, file_path=file_path, replace_all=replace_all, **strings)
+        from finback.tools.change import Edit, apply
 
-    return [write, edit]
+        call = Edit(file_path, old_string, new_string, replace_all)
+        with files.writing(files.locate(file_path), context.grants) as path:
+            return await apply(call, path, files, context)
+
+    return edit
 
 
 def _search_tools(files: Files) -> list[Tool]:

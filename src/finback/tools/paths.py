@@ -7,12 +7,13 @@ import itertools
 import os
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Literal
 
 from finback.core.effects import Grants
 from finback.core.errors import ToolError
+from finback.host.text import BLOCK_BYTES
 from finback.host.workspace import Workspace, within
 
 _MAX_NAMES = 20_000
@@ -21,8 +22,9 @@ _MAX_NAMES = 20_000
 class Files:
     """What the file tools of one agent share."""
 
-    def __init__(self, workspace: Workspace) -> None:
+    def __init__(self, workspace: Workspace, resolve: Callable[[str], Path]) -> None:
         self.workspace = workspace
+        self._resolve = resolve
         self.seen: dict[Path, object] = {}
         """A fingerprint of each file as the model last knew it."""
 
@@ -30,7 +32,7 @@ class Files:
         """The resolved path, or that of a file whose name differs only in Unicode form."""
         if not name or "\0" in name:
             raise ToolError("The path is empty or holds a NUL character.")
-        path = self.workspace.locate(name)
+        path = self._resolve(name)
         if os.path.exists(path):
             return path
         if link := re.fullmatch(r"\[([^\]]+)\]\((?:https?://|file:).*\)", name):
@@ -105,9 +107,9 @@ def _names(folder: Path) -> list[str]:
         return []
 
 
-def fingerprint(path: Path, content: bytes | None) -> object:
-    """Tells whether a file changed: by its content if all of it is at hand, else by its times."""
-    if content is not None:
-        return hash(content)
+def fingerprint(path: Path, start: bytes) -> object:
+    """Tells whether a file changed: a small one by its content, a large one by its times."""
+    if len(start) < BLOCK_BYTES:
+        return hash(start)
     info = path.stat()
     return info.st_ino, info.st_size, info.st_mtime_ns

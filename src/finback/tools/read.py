@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import os
 import re
+import stat
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -38,14 +39,16 @@ async def read_path(
     if (offset or 0) < 0 or (limit or 0) < 0:
         raise ToolError("offset and limit cannot be negative.")
 
+    info = path.stat()
+
     def work(deadline: Deadline) -> ToolOutput:
-        with _listing(path) if path.is_dir() else open_regular(path) as file:
+        with _listing(path) if stat.S_ISDIR(info.st_mode) else open_regular(path) as file:
             stream = TextStream(file)
-            state = fingerprint(path, stream.head if stream.is_whole else None)
-            if b"\0" in stream.head and (kind := _IMAGE.match(stream.head)):
+            state = fingerprint(path, stream.head)
+            if (kind := _IMAGE.match(stream.head)) and b"\0" in stream.head:
                 output = _image(stream.head + file.read(MAX_IMAGE_BYTES), str(kind.lastgroup))
             elif stream.is_binary:
-                raise ToolError(f"This is a binary file of {path.stat().st_size:,} bytes.")
+                raise ToolError(f"This is a binary file of {info.st_size:,} bytes.")
             else:
                 page = _page(stream, offset or 1, limit or PAGE_LINES, secrets, deadline)
                 output = ToolOutput(page)
@@ -53,7 +56,7 @@ async def read_path(
         files.seen[path] = state
         return output
 
-    if path.stat().st_size < BLOCK_BYTES:  # quicker than starting a thread
+    if info.st_size < BLOCK_BYTES:  # quicker than starting a thread
         return work(Deadline())
     return await with_deadline(work, seconds=120)
 

@@ -38,7 +38,7 @@ def test_a_turn_streams_text_calls_a_plan_usage_and_the_receipt(start, finback):
         call("todo_write", todos=todos),
         call("edit", file_path="a.py", old_string="two", new_string="three"),
         bash("echo early; sleep 0.4; echo late; exit 3"),
-        "All is done now.",
+        Reply("All is done now.", tokens_per_second=20),
     ]
     assert editor.prompt("Fix a.py", script=script) == "end_turn"
 

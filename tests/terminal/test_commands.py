@@ -7,7 +7,7 @@ import pytest
 from finback.testing import Reply
 
 pytest.importorskip("termios")
-from support.terminal import ENTER, ESC
+from support.terminal import ENTER, ESC, ctrl
 
 
 def write(name, content):
@@ -76,6 +76,26 @@ def test_clear_resume_and_the_command_printed_on_leaving(start, server):
     again.wait("About apples.")
     again.ask("more")
     assert "apples" in server.exchanges[-1].prompt and "pears" not in server.exchanges[-1].prompt
+
+
+def test_a_resumed_conversation_looks_as_it_did_less_what_was_rewound(start, server, project):
+    secret = "b7e1c94a0f3d5862aa41"
+    failing = Reply(calls=[("bash", {"command": f"echo {secret}; exit 7"})])
+    server.play([failing, write(".env", f"API_TOKEN={secret}\n"), "Saved.", "Regretted."])
+    first = start()
+    first.ask("save it")
+    first.ask("oops")
+    first.send("/rewind")
+    first.wait("❯ oops")
+    first.press(ENTER)
+    first.wait("Rewound.")
+    first.press(ctrl("u") + ctrl("d"))
+    assert first.exit_code() == 0
+    again = start("-c")
+    again.wait_for_receipt()
+    assert "exit 7  exit 7\n  │ [secret:API_TOKEN]" in again.text and "1 + API_TOKEN" in again.text
+    assert again.text.count("Saved.") == 1 and "oops" not in again.text
+    assert secret not in again.text
 
 
 def test_settings_and_the_cause_of_a_cache_miss(start, server):

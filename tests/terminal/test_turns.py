@@ -47,6 +47,27 @@ def test_narrowing_erases_the_rows_that_the_terminal_has_rewrapped(start, term, 
     assert up - until_erasing.count(b"\n") == 2 + rows_up  # an ordinary redraw may come first
 
 
+def test_long_output_is_counted_whole_and_its_markers_are_in_the_users_language(start, server):
+    server.play([bash("seq 30000")])
+    terminal = start(env={"FINBACK_LANGUAGE": "zh"})
+    terminal.ask("go")
+    assert "│ … 还有 29,997 行（Ctrl+T）\n  │ 29998\n  │ 29999\n  │ 30000\n\n" in terminal.text
+    terminal.press(ctrl("t"))
+    terminal.wait("[完整输出：")
+    terminal.send("!seq 30000")
+    terminal.wait("[完整输出：", count=2)
+    assert terminal.text.count("[省略第 ") == 2 and "omitted" not in terminal.text
+
+
+def test_a_narrow_window_shows_only_whole_hints(start, server):
+    server.play([bash(WAIT_FOR_GO)])
+    terminal = start(columns=40)
+    terminal.send("go")
+    terminal.wait(" s · Esc stops\n")
+    terminal.send("/mode")
+    terminal.until(lambda: terminal.text.endswith("A number or Enter chooses · ↑↓ move"))
+
+
 def test_code_keeps_its_tabs(start, server):
     server.play(["```make\nall:\n\techo\n```"])
     terminal = start()

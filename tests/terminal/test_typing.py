@@ -70,6 +70,12 @@ def test_arrows_follow_wrapped_rows_and_stray_keys_do_nothing(start, server):
     assert said(server) == "字字X" + "字" * 8 + "abcYd"
 
 
+def test_the_draft_wraps_between_words(start):
+    terminal = start(columns=23)
+    terminal.paste("a draft in a narrow window, typed without stopping")
+    terminal.wait("› a draft in a narrow\n  window, typed\n  without stopping")
+
+
 def test_a_name_that_holds_an_at_sign_is_completed(start, project):
     (project / "icon@2x.png").touch()
     terminal = start()

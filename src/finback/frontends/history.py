@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import closing
@@ -10,6 +9,7 @@ from functools import cache
 from itertools import islice
 from pathlib import Path
 
+from finback.app.figures import moment
 from finback.app.notes.recall import secrets_in
 from finback.app.setup import Setup
 from finback.core.language import tr
@@ -45,9 +45,10 @@ def _matches(store: Store, stored: list[Summary], words: list[str], place: bool)
         hit = find_all(store, about.id, words)
         if words and hit is None:
             continue
-        when = time.strftime("%Y-%m-%d %H:%M", time.localtime(about.updated))
         mask = secrets(Path(about.folder)).mask
-        lines = [f"{about.id[:8]}  {when}  {excerpt(mask(about.title), (), WIDTH)}"]
+        lines = [
+            f"{about.id[:8]}  {moment(about.updated)}  {excerpt(mask(about.title), (), WIDTH)}"
+        ]
         if place:
             lines.append(about.folder)
         if hit:

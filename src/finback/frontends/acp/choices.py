@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from typing import get_args
+from typing import Any, get_args
 
 from finback.app.session import Session
 from finback.core.errors import ConfigError
 from finback.core.language import tr
 from finback.core.model import Effort
 from finback.frontends.acp.editor import Editor, Json
+from finback.frontends.wording import mode_names
 from finback.llm.prices import MODELS
 from finback.policy.modes import parse_mode
 
@@ -17,14 +18,9 @@ class Choices:
     def __init__(self, editor: Editor, session: Session) -> None:
         self._editor, self._session, agent = editor, session, session.agent
         self.chosen: Json = {}
-        modes = {
-            "plan": tr("plan"),
-            "manual": tr("manual"),
-            "acceptEdits": tr("accept edits"),
-            "auto": tr("auto"),
-        }
-        if agent.permissions.mode == "bypassPermissions":  # never one slip of the mouse away
-            modes["bypassPermissions"] = tr("no permission checks")
+        modes: dict[Any, str] = mode_names()
+        if agent.permissions.mode != "bypassPermissions":  # never one slip of the mouse away
+            del modes["bypassPermissions"]
         models = [*(MODELS if agent.credentials.deepseek else ()), *agent.options.models]
         self._offered = {
             "mode": modes,

@@ -7,15 +7,18 @@ from base64 import b64encode
 from msgspec.structs import asdict
 
 from finback.agent.gauge import context_tokens
+from finback.app.figures import price
 from finback.app.receipt import receipt_lines
 from finback.app.session import Session
 from finback.core import events as ev
 from finback.core.effects import Diff
 from finback.core.language import tr
-from finback.core.messages import ToolCall, Usage
+from finback.core.messages import ToolCall, Usage, UserMessage
 from finback.core.printable import printable
 from finback.core.toolnames import describe
 from finback.frontends.acp.editor import Editor, Json, verbatim
+from finback.frontends.replay import standing
+from finback.frontends.wording import brief, for_user
 from finback.store.log import new_id
 
 SHOWN_CHARACTERS = 8000
@@ -44,20 +47,10 @@ class View:
         session.subscribe(self._live)
 
     def replay(self) -> None:
-        """Every turn that was not rewound, even if it has since been compacted."""
-        store, id, editor = self._session.store, self._session.id, self._editor
-        kept, showing = {seq for seq, _ in store.turns(id)}, False
-        kinds = (ev.TurnStarted, ev.Said, ev.Replied, ev.CallFinished, ev.TurnEnded)
-        for entry in store.entries(id, *kinds):
-            if isinstance(event := entry.event, ev.TurnStarted):
-                showing = entry.seq in kept
-            elif showing and isinstance(event, ev.Said) and not event.message.note:
-                editor.stream("user_message_chunk", event.message.text)
-                editor.end_message()
-                for image in event.message.images:
-                    data = {"mimeType": image.media_type, "data": b64encode(image.data).decode()}
-                    editor.update("user_message_chunk", content={"type": "image", **data})
-            elif showing:
+        for event in standing(self._session.store, self._session.id):
+            if isinstance(event, ev.Said) and not event.message.note:
+                self._echo(event.message)
+            elif not isinstance(event, ev.TodosChanged):  # only the last plan matters
                 self._show(event)
         for open_call in self._ids:  # left by a crash
             self._change(open_call, status="failed")
@@ -68,7 +61,7 @@ class View:
     def show_usage(self) -> None:
         chat, currency = self._session.chat, self._session.setup.currency
         bill = self._earlier + chat.usage + (chat.meter.usage if chat.busy else Usage())
-        cost = {"amount": getattr(bill, currency), "currency": currency.upper()}
+        cost = {"amount": price(bill, currency), "currency": currency.upper()}
         size = chat.agent.model.context_window
         self._editor.update("usage_update", used=context_tokens(chat), size=size, cost=cost)
 
@@ -85,6 +78,13 @@ class View:
         path = self._absolute(diff.path)
         content = {"type": "diff", "path": path, "oldText": diff.old or None, "newText": diff.new}
         return {"content": [content], "locations": [{"path": path, "line": diff.line}]}
+
+    def _echo(self, message: UserMessage) -> None:
+        self._editor.stream("user_message_chunk", message.text)
+        self._editor.end_message()
+        for image in message.images:
+            data = {"mimeType": image.media_type, "data": b64encode(image.data).decode()}
+            self._editor.update("user_message_chunk", content={"type": "image", **data})
 
     def _live(self, event: ev.Event) -> None:
         self._show(event)
@@ -114,7 +114,7 @@ class View:
             case ev.CallOutput(id, text):
                 self._append(id, text)
             case ev.CallFinished(call, result):
-                shown = self.diff(event.diff) if event.diff else _excerpt(result.text)
+                shown = self.diff(event.diff) if event.diff else _excerpt(for_user(result.text))
                 failed = result.is_error or event.exit_code
                 self._change(call.id, status="failed" if failed else "completed", **shown)
                 for known in (self.waiting, self._ids, self._progress):
@@ -149,8 +149,7 @@ class View:
     def _title(self, call: ToolCall) -> str:
         name, subject = describe(call)
         line = subject if name in ("bash", "pwsh") else f"{name} {subject}"
-        line = " ".join(printable(self._editor.mask(line)).split()) or call.name
-        return line if len(line) <= 200 else line[:199] + "…"
+        return brief(printable(self._editor.mask(line)), 200) or call.name
 
     def _absolute(self, path: str) -> str:
         return str(self._session.agent.workspace.resolve(path))

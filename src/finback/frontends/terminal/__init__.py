@@ -1,12 +1,12 @@
 """The interactive terminal.
 
-`screen` owns the terminal and knows nothing of agents. It is drawn first, and `controller`,
+`screen` knows nothing of agents. It is drawn first, and `controller`,
 which joins it to a session, is imported behind it while the user types.
 
     Starting    launch, opening
     Typing      keys, draft, bursts, history, menus, mentions, commands/
     Showing     transcript, calls, dialogs, footer, bill
-    Drawing     lines, markdown, inline, code, tables
+    Drawing     display, lines, markdown, inline, code, tables
 """
 
 from __future__ import annotations

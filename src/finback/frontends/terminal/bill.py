@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Literal
+import time
 
+from finback.app.session import Session
 from finback.core import events as ev
 from finback.core.language import tr
 from finback.core.messages import Usage
@@ -13,21 +14,19 @@ LARGE_MISS = 2000
 LONG_PAUSE = 3600
 
 
-def money(usage: Usage, currency: Literal["usd", "cny"]) -> str:
-    sign, amount = ("¥", usage.cny) if currency == "cny" else ("$", usage.usd)
-    return f"{sign}{amount:.{2 if amount >= 1 else 4}f}"
-
-
 class Bill:
-    def __init__(self) -> None:
+    def __init__(self, session: Session) -> None:
         self.usage = Usage()
         self.misses: list[tuple[float, int, str]] = []
         """When, how many tokens were paid for again, and why."""
         self.cause = ""
         """What has changed the prompt since the last reply."""
         self._last: tuple[float, ev.Replied] | None = None
+        for entry in session.store.entries(session.id, *BILLED):
+            self._see(entry.event, entry.at)
+        session.subscribe(lambda event: self._see(event, time.time()))
 
-    def see(self, event: ev.Event, at: float) -> None:
+    def _see(self, event: ev.Event, at: float) -> None:
         """A subagent's bill is in its `CallFinished`, so nested events do not count."""
         if isinstance(event, BILLED):
             self.usage += event.usage

@@ -6,6 +6,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 
+from finback.app.figures import clock
 from finback.core import events as ev
 from finback.core.effects import Diff
 from finback.core.language import tr
@@ -22,6 +23,7 @@ from finback.frontends.terminal.lines import (
     clip,
     width_of,
 )
+from finback.frontends.wording import GAP, SAVED, for_user
 from finback.host.output import clean
 
 LIVE_LINES, RESULT_LINES, DIFF_LINES = 5, 3, 24
@@ -34,16 +36,11 @@ def spinner() -> str:
     return "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"[int(time.monotonic() * 10) % 10]
 
 
-def duration(seconds: float) -> str:
-    minutes, rest = divmod(int(seconds), 60)
-    return tr("{m} min {s} s", m=minutes, s=rest) if minutes else tr("{s} s", s=rest)
-
-
 def _time_taken(seconds: float) -> Line:
-    return [(DIM, f"  {duration(seconds)}")] if seconds >= 1 else []
+    return [(DIM, f"  {clock(seconds)}")] if seconds >= 1 else []
 
 
-def title(mark: tuple[str, str], name: str, subject: str, notes: Line, width: int) -> Line:
+def _title(mark: tuple[str, str], name: str, subject: str, notes: Line, width: int) -> Line:
     first, _, more = subject.strip().partition("\n")
     start = [mark, ("", " "), (BOLD, name), ("", f" {first}"), (DIM, " …" if more else "")]
     room = max(width // 2, width - width_of(notes))
@@ -60,7 +57,7 @@ class Running:
 
     def rows(self, width: int) -> list[Line]:
         notes = _time_taken(time.monotonic() - self.started)
-        head = title((ACCENT, spinner()), self.name, self.subject, notes, width)
+        head = _title((ACCENT, spinner()), self.name, self.subject, notes, width)
         return [head, *(clip([_BAR, (DIM, line)], width) for line in self._tail)]
 
 
@@ -78,7 +75,7 @@ def finished(event: ev.CallFinished, width: int, mask: Mask) -> list[Line]:
         body = _start_of_diff(event.diff)
     elif name in (*SHELLS, "ask_user") or failed:
         body = _few_lines(event, from_the_end=name in SHELLS)
-    return [title(mark, name, mask(subject), notes, width), *(clip(row, width) for row in body)]
+    return [_title(mark, name, mask(subject), notes, width), *(clip(row, width) for row in body)]
 
 
 def _start_of_diff(diff: Diff) -> list[Line]:
@@ -90,9 +87,10 @@ def _start_of_diff(diff: Diff) -> list[Line]:
 
 def _few_lines(event: ev.CallFinished, from_the_end: bool) -> list[Line]:
     text = clean(event.denied or event.result.text).removesuffix(f"[Exit code {event.exit_code}]")
-    lines = [line for line in text.splitlines() if line.strip(" \t-=")]
+    lines = [line for line in for_user(SAVED.sub("", text)).splitlines() if line.strip(" \t-=")]
     if len(lines) > RESULT_LINES + 1:
-        more = _more(len(lines) - RESULT_LINES)
+        omitted = sum(int(last) - int(first) for first, last in GAP.findall(text))
+        more = _more(len(lines) + omitted - RESULT_LINES)
         lines = [more, *lines[-RESULT_LINES:]] if from_the_end else [*lines[:RESULT_LINES], more]
     return [[_BAR, (DIM, line)] for line in lines]
 
@@ -100,7 +98,7 @@ def _few_lines(event: ev.CallFinished, from_the_end: bool) -> list[Line]:
 def in_full(event: ev.CallFinished, mask: Mask) -> list[Line]:
     name, subject = describe(event.call)
     head = [[(BOLD, line)] for line in f"{name} {mask(subject)}".split("\n")]
-    text = [[("", line)] for line in clean(event.result.text).splitlines()]
+    text = [[("", line)] for line in for_user(clean(event.result.text)).splitlines()]
     return head + (diff_lines(event.diff) if event.diff else text)
 
 

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import asyncio
-import time
 from argparse import Namespace
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from typing import Any
 
 from finback.agent.result import Result
@@ -17,15 +16,15 @@ from finback.core.messages import UserMessage
 from finback.core.threads import in_thread
 from finback.frontends.start import resumed
 from finback.frontends.terminal import commands
-from finback.frontends.terminal.bill import BILLED, Bill
-from finback.frontends.terminal.dialogs import Dialogs
+from finback.frontends.terminal.bill import Bill
 from finback.frontends.terminal.draft import Entry
 from finback.frontends.terminal.footer import footer
 from finback.frontends.terminal.history import History
-from finback.frontends.terminal.lines import DIM, WARNING, Line, clip
+from finback.frontends.terminal.lines import DIM, WARNING, Line, clip, hints
 from finback.frontends.terminal.mentions import FileFinder, attach
+from finback.frontends.terminal.menus import Choice
 from finback.frontends.terminal.opening import Opener
-from finback.frontends.terminal.screen import Screen
+from finback.frontends.terminal.screen import Backend, Screen
 from finback.frontends.terminal.transcript import Transcript
 from finback.policy.modes import Mode
 
@@ -35,28 +34,28 @@ SECONDS_BEFORE_A_BELL = 10
 SECONDS_UNTIL_IDLE = 60
 
 
-class Controller:
-    session: Session
-    transcript: Transcript
-    bill: Bill
+async def run(screen: Screen, options: Namespace) -> None:
+    """Open the conversation that the options name, and serve the user until cancelled."""
+    opener, resume = Opener(screen, options), resumed(options)
+    if resume == "" and not options.latest:
+        resume = await opener.pick()
+    await Controller(opener, await opener.session(resume, options.fork_session)).serve()
 
-    def __init__(self, screen: Screen, options: Namespace) -> None:
-        self.screen, self.options = screen, options
-        self.dialogs = Dialogs(screen)
-        self.opener = Opener(screen, options, self.dialogs)
+
+class Controller(Backend):
+    def __init__(self, opener: Opener, session: Session) -> None:
+        self.screen, self.opener = opener.screen, opener
         self.sandbox_level = ""
         self._working_mode: Mode = "auto"
         """The mode that an approved plan is carried out in."""
         self._main: asyncio.Task[None] | None = None
+        """The turn or command that has the conversation. Other entries wait for it."""
         self._idle: asyncio.Task[None] | None = None
         self._waiting: list[Entry] = []
         self._tasks: set[asyncio.Task[None]] = set()
+        self._adopt(session)
 
-    async def run(self) -> None:
-        resume = resumed(self.options)
-        if resume == "" and not self.options.latest:
-            resume = await self.opener.pick()
-        self._adopt(await self.opener.session(resume, self.options.fork_session))
+    async def serve(self) -> None:
         history, draft = History(self.session.setup.project), self.screen.draft
         draft.history[:0] = history.load()
         try:
@@ -111,7 +110,7 @@ class Controller:
             return
         self._idle = self._spawn(self._report_idleness())
         if result.stop == "done" and permissions.mode == "plan" and result.text.strip():
-            if order := await self.dialogs.review_plan(result.text):
+            if order := await self.opener.dialogs.review_plan(result.text):
                 self._idle.cancel()
                 if permissions.mode == "plan":
                     self.set_mode(self._working_mode)
@@ -119,6 +118,43 @@ class Controller:
                 await self.converse(Entry("", order))
         elif result.seconds >= SECONDS_BEFORE_A_BELL:
             self.screen.app.output.bell()
+
+    # As the screen's backend
+
+    def live(self, width: int) -> list[Line]:
+        queued = [message.text for message in self.session.chat.queued if not message.note]
+        texts = [*queued, *(entry.text for entry in self._waiting)]
+        label = tr("queued")
+        return self.transcript.live(width) + [
+            clip([(DIM, f"  {label} › "), ("", self.screen.mask(text[:2000]))], width)
+            for text in texts
+        ]
+
+    def footer(self, width: int) -> Line:
+        return footer(self.session, self.bill, self.sandbox_level, width)
+
+    def suggest(self, before_caret: str) -> list[Choice]:
+        return commands.suggest(before_caret, self.session) or self._files.suggest(before_caret)
+
+    def interrupt(self) -> bool:
+        if self.session.chat.busy:
+            self.session.chat.cancel()
+        elif self._main:
+            self._main.cancel()
+            self._give_back_waiting()
+            self.screen.say(tr("Interrupted."), WARNING)
+        return bool(self._main)
+
+    def shortcut(self, key: str) -> None:
+        actions: dict[str, Callable[[], object]] = {
+            "s-tab": self._cycle_mode,
+            "c-b": self.session.agent.shell.send_to_background,
+            "c-o": self.transcript.toggle_thinking,
+            "c-t": self.transcript.show_last_call,
+        }
+        actions[key]()
+
+    # What the user sends
 
     def _dispatch(self, entry: Entry) -> None:
         command = commands.find(entry, self.session)
@@ -168,16 +204,6 @@ class Controller:
         task.add_done_callback(ended)
         return task
 
-    def _interrupt(self) -> bool:
-        """False if nothing was running."""
-        if self.session.chat.busy:
-            self.session.chat.cancel()
-        elif self._main:
-            self._main.cancel()
-            self._give_back_waiting()
-            self.screen.say(tr("Interrupted."), WARNING)
-        return bool(self._main)
-
     def _give_back_waiting(self) -> None:
         while self._waiting:
             self.screen.draft.give_back(self._waiting.pop().text)
@@ -187,48 +213,28 @@ class Controller:
         place = CYCLE.index(permissions.mode) if permissions.mode in CYCLE else -1
         self.set_mode(CYCLE[(place + 1) % len(CYCLE)])
 
-    def _live(self, width: int) -> list[Line]:
-        queued = [message.text for message in self.session.chat.queued if not message.note]
-        texts = [*queued, *(entry.text for entry in self._waiting)]
-        label = tr("queued")
-        return self.transcript.live(width) + [
-            clip([(DIM, f"  {label} › "), ("", self.screen.mask(text[:2000]))], width)
-            for text in texts
-        ]
-
-    def _see(self, event: Event) -> None:
-        try:
-            self.bill.see(event, time.time())
-            self.transcript.see(event)
-        except Exception as error:
-            self.screen.fail(error)
+    # The session's life
 
     def _adopt(self, session: Session) -> None:
-        screen, agent = self.screen, session.agent
-        self.session, self.transcript, self.bill = session, Transcript(screen, session), Bill()
-        for entry in session.store.entries(session.id, *BILLED):
-            self.bill.see(entry.event, entry.at)
+        screen = self.screen
+        self.session, self.secrets = session, session.agent.secrets
+        self.transcript, self.bill = Transcript(screen, session), Bill(session)
+        self._files = FileFinder(session.setup.folder, screen.update_suggestions)
+        screen.backend = self
         session.subscribe(self._see)
-        files = FileFinder(session.setup.folder, screen.update_suggestions)
-        screen.mask, screen.live, screen.interrupt = agent.secrets.mask, self._live, self._interrupt
-        screen.footer = lambda width: footer(session, self.bill, self.sandbox_level, width)
-        screen.suggest = lambda typed: commands.suggest(typed, session) or files.suggest(typed)
-        screen.actions = {
-            "s-tab": self._cycle_mode,
-            "c-b": agent.shell.send_to_background,
-            "c-o": self.transcript.toggle_thinking,
-            "c-t": self.transcript.show_last_call,
-        }
-        self._greet()
+        greeting = tr("/help for commands · @ attaches a file · ! runs a command")
+        screen.say(hints(greeting, screen.width), DIM)
+        for warning in session.setup.warnings:
+            screen.say(warning, WARNING)
         self.transcript.replay()
         screen.update_suggestions()
         self._spawn(self._warm_up())
 
-    def _greet(self) -> None:
-        screen = self.screen
-        screen.say(tr("/help for commands · @ attaches a file · ! runs a command"), DIM)
-        for warning in self.session.setup.warnings:
-            screen.say(warning, WARNING)
+    def _see(self, event: Event) -> None:
+        try:
+            self.transcript.see(event)
+        except Exception as error:
+            self.screen.fail(error)
 
     async def _report_idleness(self) -> None:
         await asyncio.sleep(SECONDS_UNTIL_IDLE)

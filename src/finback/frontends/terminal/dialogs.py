@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from finback.core.effects import Answer, Approval
 from finback.core.language import tr
@@ -24,49 +24,46 @@ class Dialogs:
     async def approve(self, approval: Approval) -> Answer:
         """What is asked goes to the scrollback whole, however long it is."""
         screen, rules = self.screen, approval.decision.rules
-        yes, no = Choice(tr("Yes")), Choice(tr("No"), tr("and say why, if you like"))
-        saved = visible(screen.mask(", ".join(rules)))
-        always = Choice(tr("Always"), tr("saves {rules}", rules=saved))
-        choices = [yes, always, no] if rules else [yes, no]
+        saves = tr("saves {rules}", rules=visible(screen.mask(", ".join(rules))))
+        choices = {
+            "yes": Choice(tr("Yes")),
+            **({"always": Choice(tr("Always"), saves)} if rules else {}),
+            "no": Choice(tr("No"), tr("and say why, if you like")),
+        }
         async with self._one_at_a_time:
             screen.gap()
             screen.print([*self._request(approval), []])
-            if rules and width_of([("", saved)]) > screen.width:  # the list may not hold it all
-                screen.say(f"{always.label}: {always.detail}")
-            n = await screen.choose(tr("Allow this?"), choices, unasked=True)
-            if n is None:
-                screen.interrupt()
-            elif choices[n] is no:
+            if width_of([("", saves)]) > screen.width:  # the list may not hold it all
+                screen.say(f"{tr('Always')}  {saves}\n", DIM)
+            answer = await self._choose(tr("Allow this?"), choices)
+            if answer == "no":
                 reason = await screen.enter(tr("What should it do instead? (optional)"))
                 return Answer(False, reason=reason or "")
-            return Answer(n is not None, always=n is not None and choices[n] is always)
+            return Answer(answer is not None, always=answer == "always")
 
     async def ask_user(self, question: str, options: Sequence[str]) -> str:
-        screen = self.screen
-        own = Choice(tr("Type an answer"))
+        screen, own = self.screen, tr("Type an answer")
         async with self._one_at_a_time:
             screen.gap()
             screen.say(question, BOLD)
-            choices = [*(Choice(screen.mask(option)) for option in options), own]
-            n = await screen.choose(tr("Your answer?"), choices, unasked=True)
-            if n is None:
-                screen.interrupt()
-                return ""
-            return options[n] if n < len(options) else await screen.enter(own.label) or ""
+            choices = {option: screen.mask(option) for option in options if option} | {"": own}
+            answer = await self._choose(tr("Your answer?"), choices)
+            return (await screen.enter(own) if answer == "" else answer) or ""
 
     async def review_plan(self, plan: str) -> str | None:
         """The message that starts the work, or None to go on planning."""
-        choices = [
-            Choice(tr("Yes, start")),
-            Choice(tr("Edit it first")),
-            Choice(tr("Keep planning")),
-        ]
-        while (n := await self.screen.choose(tr("Follow this plan?"), choices, unasked=True)) == 1:
-            if edited := await self.screen.enter(
-                tr("Edit the plan (Ctrl+G opens your editor)"), plan
-            ):
+        screen, title = self.screen, tr("Follow this plan?")
+        choices = {"yes": tr("Yes, start"), "edit": tr("Edit it first"), "no": tr("Keep planning")}
+        while (answer := await screen.choose(title, choices, unasked=True)) == "edit":
+            if edited := await screen.enter(tr("Edit the plan (Ctrl+G opens your editor)"), plan):
                 return tr("Carry out this version of the plan:") + f"\n\n{edited}"
-        return tr("Carry out the plan.") if n == 0 else None
+        return tr("Carry out the plan.") if answer == "yes" else None
+
+    async def _choose(self, title: str, choices: Mapping[str, Choice | str]) -> str | None:
+        """Backing out of the agent's question stops its turn."""
+        if (answer := await self.screen.choose(title, choices, unasked=True)) is None:
+            self.screen.backend.interrupt()
+        return answer
 
     def _request(self, approval: Approval) -> list[Line]:
         action, mask = approval.action, self.screen.mask

@@ -6,14 +6,16 @@ import asyncio
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import pairwise
 
 from msgspec import Struct
 from prompt_toolkit.buffer import Buffer
+from prompt_toolkit.data_structures import Point
 from prompt_toolkit.document import Document
 from prompt_toolkit.utils import get_cwidth
 
 from finback.core.language import tr
-from finback.frontends.terminal.lines import ACCENT, WARNING, Line, joined, safe
+from finback.frontends.terminal.lines import ACCENT, WARNING, Line, joined, row_spans, safe
 
 FOLD_LINES, FOLD_CHARACTERS = 10, 1000
 
@@ -24,10 +26,11 @@ class Entry(Struct, frozen=True):
     text: str
 
 
-class _Cell(Struct):
+class _Cell(Struct, frozen=True):
+    """How the character at `index` is drawn."""
+
     index: int
     shown: str
-    size: int
 
 
 class Draft:
@@ -114,15 +117,16 @@ class Draft:
         rows, y = self._layout(width, height)
         if self.recalling or not 0 <= y + step < len(rows):
             return False
-        column = sum(cell.size for cell in rows[y] if cell.index < self.buffer.cursor_position)
+        caret = self.buffer.cursor_position
+        column = sum(get_cwidth(cell.shown) for cell in rows[y] if cell.index < caret)
         for cell in rows[y + step]:
-            if (column := column - cell.size) < 0:
+            if (column := column - get_cwidth(cell.shown)) < 0:
                 break
         self.buffer.cursor_position = cell.index
         return True
 
-    def rows(self, width: int, height: int, secret: bool) -> tuple[list[Line], int, int]:
-        """The rows around the caret, the caret's row, and how many characters precede it there."""
+    def rows(self, width: int, height: int, secret: bool) -> tuple[list[Line], Point]:
+        """The rows around the caret, and its place in them, counted in characters."""
         document = self.buffer.document
         rows, y = self._layout(width, height, secret)
         x = 2 + sum(len(c.shown) for c in rows[y] if c.index < document.cursor_position)
@@ -133,7 +137,7 @@ class Draft:
         for n, row in enumerate(rows[top : top + height], top):
             text = joined(("reverse" if c.index in selected else "", c.shown) for c in row)
             lines.append([("", "  ") if n else (mark, "› "), *text])
-        return lines, y - top, x
+        return lines, Point(x, y - top)
 
     def _layout(
         self, width: int, height: int, secret: bool = False
@@ -141,19 +145,12 @@ class Draft:
         """The rows within a window's reach of the caret, and the caret's row."""
         text, caret, reach = self.buffer.text, self.buffer.cursor_position, width * height
         start = max(0, (caret // reach - 1) * reach)
-        rows: list[list[_Cell]] = [[]]
-        used = y = 0
-        for index, character in enumerate(text[start : caret + reach] + "\n", start):
-            shown = " " if character == "\n" else "•" if secret else safe([("", character)])[0][1]
-            cell = _Cell(index, shown, sum(map(get_cwidth, shown)))
-            if used and used + cell.size > width - 2:
-                rows.append([])
-                used = 0
-            if index == caret:
-                y = len(rows) - 1
-            rows[-1].append(cell)
-            used += cell.size
-            if character == "\n":
-                rows.append([])
-                used = 0
-        return rows[:-1], y
+        rows: list[list[_Cell]] = []
+        for line in text[start : caret + reach].split("\n"):
+            shown = ["•" if secret else safe([("", character)])[0][1] for character in line]
+            shown.append(" ")  # for the caret to stand on at the end
+            cells = [_Cell(index, cell) for index, cell in enumerate(shown, start)]
+            starts = [first for first, _ in row_spans(shown, width - 2)]
+            rows += [cells[a:b] for a, b in pairwise([*starts, len(cells)]) if a < b]
+            start += len(cells)
+        return rows, sum(row[-1].index < caret for row in rows)

@@ -3,22 +3,13 @@
 from __future__ import annotations
 
 from finback.agent.gauge import context_tokens
+from finback.app.figures import cached, cost
 from finback.app.session import Session
 from finback.core.language import tr
-from finback.frontends.terminal.bill import Bill, money
+from finback.frontends.terminal.bill import Bill
 from finback.frontends.terminal.lines import ACCENT, BAD, DIM, WARNING, Line, width_of
+from finback.frontends.wording import mode_names
 from finback.llm.prices import is_peak, spec_for
-from finback.policy.modes import Mode
-
-
-def mode_name(mode: Mode) -> str:
-    return {
-        "plan": tr("plan"),
-        "manual": tr("manual"),
-        "acceptEdits": tr("accept edits"),
-        "auto": tr("auto"),
-        "bypassPermissions": tr("no permission checks"),
-    }[mode]
 
 
 def footer(session: Session, bill: Bill, sandbox: str, width: int) -> Line:
@@ -31,12 +22,12 @@ def footer(session: Session, bill: Bill, sandbox: str, width: int) -> Line:
     tokens = context_tokens(session.chat)
     share = tokens / agent.model.context_window
     size = f"{tokens / 1000:.0f}k ({share:.0%})"
-    rate = tr("cache {rate:.0%}", rate=usage.hit / usage.input) if usage.input else ""
+    rate = tr("cache {rate}", rate=cached(usage)) if usage.input else ""
     tariff = ""
     if spec_for(options.model, options.models).off_peak != 1:
         tariff = tr("peak") if is_peak() else tr("off-peak")
     left = [
-        (0, BAD if bypass else ACCENT, mode_name(mode)),
+        (0, BAD if bypass else ACCENT, mode_names()[mode]),
         (3, WARNING, tr("no sandbox")) if unguarded else (3, DIM, sandbox),
         (7, DIM, f"{options.model} {options.effort}"),
         (4, WARNING, tr("jobs {count}", count=jobs) if jobs else ""),
@@ -45,7 +36,7 @@ def footer(session: Session, bill: Bill, sandbox: str, width: int) -> Line:
     right = [
         (2, WARNING if share > 0.7 else DIM, tr("context {size}", size=size)),
         (6, DIM, rate),
-        (1, DIM, money(usage, session.setup.currency)),
+        (1, DIM, cost(usage, session.setup.currency)),
         (5, DIM, tariff),
     ]
     for most in range(7, -1, -1):

@@ -15,11 +15,11 @@ from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.keys import Keys
 
 from finback.core.language import tr
-from finback.frontends.terminal.menus import Choice, Menu
+from finback.frontends.terminal.menus import Menu
 from finback.frontends.terminal.screen import Screen
 
-ACTION_KEYS = ("s-tab", "c-b", "c-o", "c-t")
-"""Keys whose work is the controller's, through `Screen.actions`."""
+SHORTCUTS = ("s-tab", "c-b", "c-o", "c-t")
+"""Keys whose work is the backend's."""
 
 
 def bindings(screen: Screen) -> KeyBindings:
@@ -45,7 +45,7 @@ def bindings(screen: Screen) -> KeyBindings:
         "c-space": _ignore,  # switches input methods; Emacs would start a selection and drop keys
         "c-q": _ignore,
         "<bracketed-paste>": do.paste,
-        **{key: partial(do.action, key) for key in ACTION_KEYS},
+        **{key: partial(do.shortcut, key) for key in SHORTCUTS},
     }
     for sequence, handler in handlers.items():
         keys.add(*sequence.split())(handler)
@@ -117,14 +117,14 @@ class Keyboard:
         elif self.screen.suggestions.choices:
             self.screen.suggestions = Menu()
         else:
-            self.screen.interrupt()
+            self.screen.backend.interrupt()
 
     def control_c(self, event: KeyPressEvent) -> None:
         """Does the mildest thing that is left to do, and in the end leaves."""
         again = tr("Press Ctrl+C again to leave.")
         if self.screen.question:
             self.screen.question.settle(None)
-        elif self.screen.interrupt():
+        elif self.screen.backend.interrupt():
             return
         elif self.buffer.text:
             self.draft.history.append(self.draft.unfolded(self.draft.take()))
@@ -140,18 +140,15 @@ class Keyboard:
         else:
             self.screen.leave()
 
-    def action(self, key: str, event: KeyPressEvent) -> None:
+    def shortcut(self, key: str, event: KeyPressEvent) -> None:
         self.screen.hint = ""
-        if action := self.screen.actions.get(key):
-            action()
+        self.screen.backend.shortcut(key)
 
     async def search_history(self, event: KeyPressEvent) -> None:
         if not self.screen.question:
-            texts = list(dict.fromkeys(reversed(self.draft.history)))
-            choices = [Choice(" ".join(text[:2000].split())) for text in texts]
-            n = await self.screen.choose(tr("Earlier messages"), choices, searchable=True)
-            if n is not None:
-                self.draft.give_back(texts[n])
+            earlier = {text: " ".join(text[:2000].split()) for text in reversed(self.draft.history)}
+            if text := await self.screen.choose(tr("Earlier messages"), earlier, searchable=True):
+                self.draft.give_back(text)
 
     async def external_editor(self, event: KeyPressEvent) -> None:
         if not (self.screen.question and self.screen.question.secret):
@@ -165,7 +162,8 @@ class Keyboard:
         menu = self.screen.suggestions
         if menu.selected is None:
             return ""
-        label, word = menu.choices[menu.selected].label, menu.choices[menu.selected].replaces
+        choice = menu.choices[menu.selected]
+        label, word = choice.label, choice.replaces
         if word == label:
             self.screen.suggestions = Menu()
             self.buffer.insert_text(" ")

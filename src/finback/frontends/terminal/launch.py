@@ -10,7 +10,6 @@ from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
-from finback.core.language import tr
 from finback.core.threads import in_thread
 from finback.frontends.terminal.keys import bindings
 from finback.frontends.terminal.screen import Screen
@@ -60,6 +59,5 @@ async def _work(screen: Screen, options: Namespace) -> None:
     await screen.drawn.wait()
     if words := " ".join(options.words).strip():
         screen.draft.send(words)
-    screen.footer = lambda width: [("class:dim", "  " + tr("Starting…"))]
     controller = await in_thread(lambda: import_module(f"{__package__}.controller"))
-    await controller.Controller(screen, options).run()
+    await controller.run(screen, options)

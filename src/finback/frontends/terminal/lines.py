@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 
 from prompt_toolkit.styles import Style
@@ -64,29 +64,41 @@ def clip(line: Line, width: int) -> Line:
     return [*joined(cells), (DIM, "…")]
 
 
+def hints(text: str, width: int) -> str:
+    """As many of the hints between the dots as fit whole."""
+    while " · " in text and width_of([("", text)]) > width:
+        text = text.rpartition(" · ")[0]
+    return text
+
+
 def wrap(line: Line, width: int, first: Line | None = None, rest: Line | None = None) -> list[Line]:
-    """Rows that break at spaces or between wide characters, after a `first` or `rest` margin."""
+    """Rows, each after a margin: `first`, and then `rest`."""
     first = first or []
     rest = [("", " " * width_of(first))] if rest is None else rest
-    room = max(2, width - width_of(first))
-    rows: list[Line] = []
-    row: Line = []
-    used = gap = 0
-    after_wide = False
-    for style, character in _cells(safe(line)):
-        size = get_cwidth(character)
-        if row and (row[-1][1] == " " or size == 2 or after_wide) and character not in _CLOSING:
-            gap = len(row)
-        if used + size > room:
-            cut = len(row) if character == " " else gap or len(row)
-            rows.append(row[:cut])
-            row, gap = row[cut:], 0
-            used = width_of(row)
-            if character == " ":
-                continue
-        row.append((style, character))
-        used, after_wide = used + size, size == 2
-    return [[*(rest if n else first), *joined(row)] for n, row in enumerate([*rows, row])]
+    cells = list(_cells(safe(line)))
+    spans = row_spans([character for _, character in cells], max(2, width - width_of(first)))
+    return [[*(rest if n else first), *joined(cells[a:b])] for n, (a, b) in enumerate(spans)]
+
+
+def row_spans(cells: Sequence[str], room: int) -> Iterator[tuple[int, int]]:
+    """Where each row starts and ends. Rows break at spaces and beside wide characters.
+
+    A space that does not fit belongs to no row.
+    """
+    start = gap = used = 0
+    may_break = False
+    for n, cell in enumerate(cells):
+        size = get_cwidth(cell)
+        if (may_break or size == 2) and cell not in _CLOSING:
+            gap = n
+        may_break = cell == " " or size == 2
+        used += size
+        if used > room and n > start:
+            end = gap if gap > start and cell != " " else n
+            yield start, end
+            start = end + (cell == " ")
+            used = sum(map(get_cwidth, cells[start : n + 1]))
+    yield start, len(cells)
 
 
 def paragraphs(text: str, width: int, style: str = "", margin: Line | None = None) -> list[Line]:

@@ -46,19 +46,19 @@ class Menu:
         top = max(0, min(self._row - height // 2, len(self.matches) - height))
         shown = {n: self.choices[n] for n in self.matches[top : top + height]}
         column = max((width_of([("", c.label[:width])]) for c in shown.values()), default=0)
+        column = min(column, width * 2 // 3)
         rows: list[Line] = []
         for n, choice in shown.items():
             chosen = on and n == self.selected
-            style = ACCENT if chosen else "" if on else DIM
-            pointer, label = [(ACCENT, "❯ " if chosen else "  ")], [(style, choice.label)]
+            pointer = [(ACCENT, "❯ " if chosen else "  ")]
+            label = [(ACCENT if chosen else "" if on else DIM, choice.label)]
+            if choice.detail:
+                label = label if numbered else clip(label, column)
+                label += [(DIM, " " * (column - width_of(label)) + f"  {choice.detail}")]
             if numbered:
-                detail = [(DIM, f"  {choice.detail}".rstrip())]
-                rows += wrap(label + detail, width, [*pointer, (DIM, f"{n + 1}. ")])
-                continue
-            room = min(column, width * 2 // 3) if choice.detail else width
-            label = clip(label, room)
-            detail = [(DIM, " " * (room - width_of(label) + 2) + choice.detail)]
-            rows.append(clip(pointer + label + (detail if choice.detail else []), width))
+                rows += wrap(label, width, [*pointer, (DIM, f"{n + 1}. ")])
+            else:
+                rows.append(clip(pointer + label, width))
         return rows
 
 
@@ -68,14 +68,13 @@ class Question:
     def __init__(
         self,
         title: str,
-        choices: Sequence[Choice] = (),
+        menu: Menu,
         *,
-        selected: int = 0,
         searchable: bool = False,
         unasked: bool = False,
         secret: bool = False,
     ) -> None:
-        self.title, self.menu = title, Menu(choices, selected)
+        self.title, self.menu = title, menu
         self.searchable, self.unasked, self.secret = searchable, unasked, secret
         self.answer: asyncio.Future[int | str | None] = asyncio.get_running_loop().create_future()
         self._disturbed = time.monotonic()
@@ -115,7 +114,7 @@ class Question:
                 break
         if self.searchable and not self.menu.matches:
             rows.append([(DIM, "  " + tr("Nothing matches."))])
-        return [*rows, []] if self.numbered and len(rows) < height else rows
+        return [*rows, []] if self.menu.choices and len(rows) < height else rows
 
     def hint(self, draft: str) -> str:
         if self.searchable:
@@ -124,4 +123,4 @@ class Question:
             return tr("Enter confirms · Esc cancels")
         if self.listens(draft):
             return tr("A number or Enter chooses · ↑↓ move · Esc cancels")
-        return tr("Keys go to your draft · ↑↓ turns to the question") if draft else ""
+        return tr("↑↓ turns to the question · Keys go to your draft") if draft else ""

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import os
 import re
-import time
 from argparse import Namespace
 from contextlib import closing
 from pathlib import Path
@@ -12,12 +10,12 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from finback.app import keys
+from finback.app.figures import moment
 from finback.app.session import Session
 from finback.app.setup import Setup
 from finback.core.credentials import Credentials, is_loopback
 from finback.core.errors import AuthenticationError, ConfigError, ModelError
 from finback.core.language import tr
-from finback.core.secrets import Secrets
 from finback.frontends.start import setup_from
 from finback.frontends.terminal.dialogs import Dialogs, exactly
 from finback.frontends.terminal.lines import BAD, DIM, WARNING, palette
@@ -28,12 +26,9 @@ from finback.store.conversations import Store
 
 
 class Opener:
-    def __init__(self, screen: Screen, options: Namespace, dialogs: Dialogs) -> None:
-        self.screen, self.options, self.dialogs = screen, options, dialogs
+    def __init__(self, screen: Screen, options: Namespace) -> None:
+        self.screen, self.options, self.dialogs = screen, options, Dialogs(screen)
         self._asked: set[Path] = set()
-        secrets = Secrets()
-        secrets.learn(os.environ)
-        screen.mask = secrets.mask
 
     async def session(self, resume: str | None = None, fork: bool = False) -> Session:
         """Some project content comes to light only as the session is built."""
@@ -62,14 +57,8 @@ class Opener:
         if not found:
             self.screen.say(tr("There is no earlier conversation in this folder."), DIM)
             return None
-        choices = [
-            Choice(
-                s.title, f"{time.strftime('%Y-%m-%d %H:%M', time.localtime(s.updated))}  {s.id[:8]}"
-            )
-            for s in found
-        ]
-        n = await self.screen.choose(tr("Resume which conversation?"), choices, searchable=True)
-        return None if n is None else found[n].id
+        choices = {s.id: Choice(s.title, f"{moment(s.updated)}  {s.id[:8]}") for s in found}
+        return await self.screen.choose(tr("Resume which conversation?"), choices, searchable=True)
 
     async def _setup(self) -> Setup:
         while True:
@@ -91,13 +80,13 @@ class Opener:
         title = tr(
             "This project can run programs, or send your code elsewhere, as shown. Trust it?"
         )
-        choices = [
-            Choice(tr("Yes"), tr("until it changes")),
-            Choice(tr("No"), tr("go on without it")),
-        ]
-        if trusted := await screen.choose(title, choices, selected=1, unasked=True) == 0:
+        choices = {
+            True: Choice(tr("Yes"), tr("until it changes")),
+            False: Choice(tr("No"), tr("go on without it")),
+        }
+        if trusted := await screen.choose(title, choices, selected=False, unasked=True):
             setup.grant_trust()
-        return trusted
+        return bool(trusted)
 
     async def _ask_key(self, setup: Setup) -> bool:
         """True if a key was saved. It is checked first, which costs nothing."""

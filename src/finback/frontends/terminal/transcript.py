@@ -6,13 +6,15 @@ import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import islice
 
+from finback.app.figures import clock
 from finback.app.receipt import receipt_lines
 from finback.app.session import Session
 from finback.core import events as ev
 from finback.core.language import tr
-from finback.core.messages import AssistantMessage, ToolCall, UserMessage
 from finback.core.toolnames import describe
+from finback.frontends.replay import masked, standing
 from finback.frontends.terminal import calls, markdown
 from finback.frontends.terminal.lines import (
     ACCENT,
@@ -22,12 +24,14 @@ from finback.frontends.terminal.lines import (
     WARNING,
     Line,
     clip,
+    hints,
     paragraphs,
+    width_of,
     wrap,
 )
 from finback.frontends.terminal.screen import Screen
 
-ECHOED_ROWS, REPLAYED_MESSAGES = 12, 60
+ECHOED_ROWS, REPLAYED_EVENTS = 12, 80
 _THINKING = f"{DIM} italic"
 
 
@@ -41,6 +45,7 @@ class Transcript:
         self._unprinted_thought = ""
         self._show_thinking = False
         self._last_call: ev.CallFinished | None = None
+        self._todos = session.todos
         self._echoed = False
         self._since = self._retry_at = 0.0
 
@@ -61,7 +66,9 @@ class Transcript:
                 self._think(text)
             case ev.TextDelta(text):
                 self._write(text)
-            case ev.Replied():
+            case ev.Replied(message):
+                if not self._answering:  # it did not stream: this is a replay
+                    self._write(message.text)
                 self._end_reply()
             case ev.Retrying():
                 self._retry(event)
@@ -72,6 +79,8 @@ class Transcript:
                 self.running[call_id].output(text)
             case ev.CallFinished():
                 self._finish_call(event)
+            case ev.TodosChanged(todos):
+                self._todos = todos
             case ev.Nested(name, ev.TurnStarted()) if name not in self.running:
                 self.running[name] = calls.Running(name, "")  # a parallel attempt
             case ev.Nested(name, ev.TurnEnded()) if name.startswith("attempt-"):
@@ -94,18 +103,10 @@ class Transcript:
 
     def replay(self) -> None:
         """The end of a resumed conversation."""
-        asked: dict[str, ToolCall] = {}
-        for message in self.session.chat.history[-REPLAYED_MESSAGES:]:
-            if isinstance(message, UserMessage):
-                self.see(ev.Said(message))
-            elif isinstance(message, AssistantMessage):
-                self._write(message.text)
-                self._end_reply()
-                asked = {call.id: call for call in message.calls}
-            elif call := asked.get(message.call_id):
-                mark = (BAD, "✗") if message.is_error else (DIM, "●")
-                name, subject = map(self.screen.mask, describe(call))
-                self.screen.print([calls.title(mark, name, subject, [], self.screen.width)])
+        latest = standing(self.session.store, self.session.id, latest_first=True)
+        for event in reversed(list(islice(latest, REPLAYED_EVENTS))):
+            if not isinstance(event, ev.TurnStarted):  # its message has not been echoed
+                self.see(masked(event, self.screen.mask))
 
     @contextmanager
     def showing(self, name: str, subject: str) -> Iterator[calls.Running]:
@@ -141,7 +142,7 @@ class Transcript:
             if rows or not self.screen.after_gap:
                 rows.append([])
             rows.append(self._status(width))
-            todos = tuple(todo for todo in self.session.todos if todo.status == "in_progress")
+            todos = tuple(todo for todo in self._todos if todo.status == "in_progress")
             rows += calls.todo_rows(todos[:1], width, mask)
         return rows
 
@@ -152,21 +153,22 @@ class Transcript:
     def _status(self, width: int) -> Line:
         now, thought = time.monotonic(), ""
         if now < self._retry_at:
-            doing = tr("Retrying in {time}", time=calls.duration(self._retry_at - now + 1))
+            doing = tr("Retrying in {time}", time=clock(self._retry_at - now + 1))
         elif self._thinking and self._thoughts[-1:] not in ([], ["\n"]):
-            doing = tr("Thinking {time}", time=calls.duration(now - self._since))
+            doing = tr("Thinking {time}", time=clock(now - self._since))
             thought = _latest_sentence("".join(self._thoughts[-200:]))
         elif self._thinking:
-            doing = tr("Waiting for the model {time}", time=calls.duration(now - self._since))
+            doing = tr("Waiting for the model {time}", time=clock(now - self._since))
         else:
-            doing = tr("Working {time}", time=calls.duration(now - self._since))
+            doing = tr("Working {time}", time=clock(now - self._since))
         keys = [tr("Esc stops")]
         if thought and not self._show_thinking:
             keys.append(tr("Ctrl+O opens"))
         if any(call.name in calls.SHELLS for call in self.running.values()):
             keys.append(tr("Ctrl+B sends to the background"))
-        line = [(ACCENT, f"{calls.spinner()} {doing}"), (DIM, f" · {' · '.join(keys)}  ")]
-        return clip([*line, (_THINKING, thought)], width)
+        head = [(ACCENT, f"{calls.spinner()} {doing}")]
+        tail = hints(" · ".join(["", *keys]), width - width_of(head))
+        return clip([*head, (DIM, tail), (_THINKING, thought and f"  {thought}")], width)
 
     def _think(self, text: str) -> None:
         self._thoughts.append(text)
@@ -205,7 +207,7 @@ class Transcript:
         self.running.pop(event.call.id, None)
         if event.call.name == "todo_write" and not event.result.is_error:
             screen.print([[(ACCENT, "● "), (BOLD, tr("To do"))]])
-            screen.print(calls.todo_rows(self.session.todos, screen.width, screen.mask))
+            screen.print(calls.todo_rows(self._todos, screen.width, screen.mask))
         else:
             self._last_call = event
             screen.print(calls.finished(event, screen.width, screen.mask))

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Sequence
 from html import escape
 from itertools import accumulate
 
+from finback.app.figures import Currency, cached, duration, money, price
 from finback.core.language import tr
 from finback.frontends.trace import words
-from finback.frontends.trace.steps import Step, every_call, replies, total, with_attempts
-from finback.frontends.trace.words import Currency
+from finback.frontends.trace.steps import Step, every_call, replies, total, turns, with_attempts
 
 WIDTH, HEIGHT = 1000, 100
 MOST_LINKS = 250
@@ -19,17 +19,17 @@ THINNEST = 0.6
 
 def timeline(steps: list[Step]) -> str:
     """Working time only: the waits for the user are cut out."""
-    turns = words.turns(steps)
-    starts = [start for start, _ in turns]
-    offsets = [0.0, *accumulate(end - start for start, end in turns)]
+    spans = turns(steps)
+    starts = [start for start, _ in spans]
+    offsets = [0.0, *accumulate(end - start for start, end in spans)]
     length = offsets[-1] or 1
 
     def x(at: float) -> float:
         turn = max(0, bisect.bisect(starts, at) - 1)
         return WIDTH * min(offsets[turn] + max(0, at - starts[turn]), offsets[turn + 1]) / length
 
-    def bars(kind: str, lane: int, spans: Iterable[tuple[float, float]]) -> str:
-        boxes = ((x(at), max(THINNEST, WIDTH * seconds / length)) for at, seconds in spans)
+    def bars(kind: str, lane: int, times: Iterable[tuple[float, float]]) -> str:
+        boxes = ((x(at), max(THINNEST, WIDTH * seconds / length)) for at, seconds in times)
         return _path(kind, (f"M{a:.1f} {8 + 50 * lane}h{w:.1f}v34h-{w:.1f}z" for a, w in boxes))
 
     shown = sorted(replies(steps), key=lambda step: step.at)
@@ -42,7 +42,7 @@ def timeline(steps: list[Step]) -> str:
         _links(shown, [x(step.at) for step in shown]),
     ]
     legend = {"model": tr("model"), "tool": tr("tools"), "bad": tr("failed or denied")}
-    ticks = ["0", words.duration(length / 2), words.duration(length)]
+    ticks = ["0", duration(length / 2), duration(length)]
     return _figure("lanes", tr("Timeline"), legend, marks, [tr("model"), tr("tools")], ticks)
 
 
@@ -63,11 +63,11 @@ def context(steps: list[Step]) -> str:
 
 def cost(steps: list[Step], currency: Currency) -> str:
     flat = with_attempts(steps)
-    running = accumulate(words.price(step.bill, currency) for step in flat)
+    running = accumulate(price(step.bill, currency) for step in flat)
     spent = [sum_ for sum_, step in zip(running, flat, strict=True) if step.kind == "reply"]
-    top = max(spent[-1], words.price(total(steps), currency))
+    top = max(spent[-1], price(total(steps), currency))
     marks = [_area("cost", [amount / (top or 1) for amount in spent])]
-    labels = [words.money(top, currency), words.money(top / 2, currency)]
+    labels = [money(top, currency), money(top / 2, currency)]
     return _by_step(tr("Cost so far"), {}, marks, labels, replies(steps))
 
 
@@ -104,7 +104,7 @@ def _links(replies: list[Step], lefts: list[float]) -> str:
     return "".join(
         f'<a href="#step-{step.number}" tabindex="-1"><rect x="{left:.1f}" height="{HEIGHT}" '
         f'width="{max(0, right - left):.1f}"><title>{escape(words.label(step))}: '
-        f"{step.usage.input:,} ({words.cached(step.usage)})</title></rect></a>"
+        f"{step.usage.input:,} ({cached(step.usage)})</title></rect></a>"
         for (left, step), right in zip(columns.values(), [*rights, WIDTH], strict=True)
     )
 

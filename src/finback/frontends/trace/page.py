@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import html
-import time
 from pathlib import Path
 
 from finback.agent.keeping import clip
+from finback.app.figures import Currency, cached, cost, duration, moment
 from finback.app.receipt import receipt_lines
 from finback.core.language import language, tr
 from finback.core.printable import printable
 from finback.frontends.trace import charts, words
-from finback.frontends.trace.steps import Call, Step, Trace, replies
-from finback.frontends.trace.words import Currency, brief
+from finback.frontends.trace.steps import Call, Step, Trace, replies, turns
+from finback.frontends.wording import brief
 
 TOKENS_SHOWN = 3000
 ROWS_A_BLOCK = 100
@@ -21,12 +21,11 @@ ROWS_A_BLOCK = 100
 
 def render(trace: Trace, currency: Currency) -> str:
     about, header, steps = trace.about, trace.header, trace.steps
-    when = time.strftime("%Y-%m-%d %H:%M", time.localtime(about.created))
-    facts = [when, f"{header.model} ({header.effort})", about.folder, about.id]
+    facts = [moment(about.created), f"{header.model} ({header.effort})", about.folder, about.id]
     totals = words.totals(trace, currency).items()
     drawn = (
         [charts.timeline(steps), charts.context(steps), charts.cost(steps, currency)]
-        if replies(steps) and words.turns(steps)
+        if replies(steps) and turns(steps)
         else []
     )
     rows = [_row(step, currency, anchored=True) for step in steps]
@@ -58,7 +57,7 @@ def _row(step: Step, currency: Currency, anchored: bool = False) -> str:
         body += [_row(inner, currency, anchored) for inner in step.calls[0].steps]
         attributes = " open"
     elif step.kind == "reply":
-        asked = f"{step.topic} · {step.state} · {words.duration(step.seconds)}"
+        asked = f"{step.topic} · {step.state} · {duration(step.seconds)}"
         body.insert(0, f'<p class="facts">{_text(asked)}</p>')
         body += [_call(call, currency) for call in step.calls]
         attributes = f' id="step-{step.number}"' if anchored else ""
@@ -74,14 +73,13 @@ def _columns(step: Step, currency: Currency) -> list[str]:
     calls = step.calls[:8] if step.kind == "reply" else []
     gist = ", ".join(brief(words.subject(call), 80) for call in calls)
     gist = gist or brief(words.bare(step), 200) or " · ".join(_receipt(step, currency))
-    cells = [time.strftime("%H:%M:%S", time.localtime(step.at)), words.label(step), gist]
+    cells = [moment(step.at, "%H:%M:%S"), words.label(step), gist]
     usage, bill, seconds = step.usage, step.bill, step.until - step.at
     if step.ending:
         usage, bill, seconds = step.ending.usage, step.ending.usage, step.ending.seconds
     if usage.input or step.kind == "reply":
-        cells += [words.duration(seconds) if seconds else "", f"{usage.input:,}"]
-        cells += [words.cached(usage), f"{usage.output:,}"]
-        cells.append(words.money(words.price(bill, currency), currency))
+        cells += [duration(seconds) if seconds else "", f"{usage.input:,}"]
+        cells += [cached(usage), f"{usage.output:,}", cost(bill, currency)]
     return cells
 
 
@@ -92,9 +90,7 @@ def _receipt(step: Step, currency: Currency) -> list[str]:
 
 
 def _call(call: Call, currency: Currency) -> str:
-    facts = [words.decision(call)]
-    if call.started:
-        facts += [words.outcome(call), words.duration(call.seconds)]
+    facts = words.facts(call)
     if call.steps:
         facts.append(words.figures(call.bill, currency))
     sent = call.call.shown_arguments

@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from pathlib import Path
-from typing import Literal, TypeVar, cast
+from typing import Literal
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from finback.app.notes.recall import secrets_in
 from finback.core import events
 from finback.core.messages import ToolCall, Usage
+from finback.frontends.replay import masked
 from finback.host import places
 from finback.store.conversations import Store, Summary
 from finback.store.log import Header
 
-T = TypeVar("T")
 Timed = tuple[float, events.Event]
 
 
@@ -64,6 +63,10 @@ class Step(Struct):
         return sum((call.bill for call in self.calls), self.usage)
 
     @property
+    def opens_turn(self) -> bool:
+        return self.kind == "user" and self.topic == "turn"
+
+    @property
     def until(self) -> float:
         """When it and its calls had ended, as far as is known."""
         ends = [call.at + call.seconds for call in self.calls]
@@ -87,19 +90,23 @@ def load(id: str | None, folder: Path, data: Path | None = None) -> Trace:
     with closing(Store(data or places.data_dir())) as store:
         about = store.find(id, folder)
         mask = secrets_in(Path(about.folder)).mask
-        steps = gather((e.at, _masked(e.event, mask)) for e in store.entries(about.id))
+        steps = gather((e.at, masked(e.event, mask)) for e in store.entries(about.id))
         header = store.header(about.id)
-        return Trace(_masked(about, mask), _masked(header, mask), steps, store.damaged)
+        return Trace(masked(about, mask), masked(header, mask), steps, store.damaged)
 
 
-def _masked(value: T, mask: Callable[[str], str]) -> T:
-    """Hides, in every field, what was stored before it was known to be a secret."""
-    if isinstance(value, Struct):
-        names = value.__struct_fields__
-        return replace(value, **{name: _masked(getattr(value, name), mask) for name in names})
-    if isinstance(value, tuple):
-        return cast(T, tuple(_masked(item, mask) for item in value))
-    return cast(T, mask(str(value))) if type(value) is str else value
+def turns(steps: list[Step]) -> list[tuple[float, float]]:
+    """When each turn began and ended. The time between them is the user's."""
+    spans: list[tuple[float, float]] = []
+    running = False
+    for step in steps:
+        if step.opens_turn:
+            spans.append((step.at, step.at))
+            running = True
+        elif running and step.topic != "resumed":
+            spans[-1] = spans[-1][0], max(spans[-1][1], step.until)
+        running = running and step.kind != "end" and step.topic != "resumed"
+    return spans
 
 
 def total(steps: Iterable[Step]) -> Usage:
@@ -108,7 +115,7 @@ def total(steps: Iterable[Step]) -> Usage:
     for step in steps:
         if step.ending:
             settled, running = settled + step.ending.usage, Usage()
-        elif step.kind == "user" and step.topic == "turn":
+        elif step.opens_turn:
             settled, running = settled + running, Usage()
         else:
             running += step.bill

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Iterator
 
+from finback.app.figures import Currency, cost, duration, moment, price
 from finback.app.receipt import receipt_lines
 from finback.core.printable import printable
 from finback.frontends.trace import words
 from finback.frontends.trace.steps import Call, Step, Trace
-from finback.frontends.trace.words import Currency, brief
+from finback.frontends.wording import brief, for_user
 
 WIDTH = 88
 MARGIN = " " * 10
@@ -17,7 +17,7 @@ MARGIN = " " * 10
 
 def lines(trace: Trace, currency: Currency) -> Iterator[str]:
     about, header = trace.about, trace.header
-    day = time.strftime("%Y-%m-%d", time.localtime(about.created))
+    day = moment(about.created, "%Y-%m-%d")
     yield printable(f"{about.id}  {day}  {header.model} ({header.effort})  {about.folder}")
     yield from map(printable, _steps(trace.steps, currency))
     yield ""
@@ -26,10 +26,10 @@ def lines(trace: Trace, currency: Currency) -> Iterator[str]:
 
 def _steps(steps: list[Step], currency: Currency) -> Iterator[str]:
     for step in steps:
-        head = f"{time.strftime('%H:%M:%S', time.localtime(step.at))}  {words.label(step)}"
+        head = f"{moment(step.at, '%H:%M:%S')}  {words.label(step)}"
         if step.kind == "reply":
             figures = words.figures(step.usage, currency)
-            yield f"{head}  {step.state}  {words.duration(step.seconds)}, {figures}"
+            yield f"{head}  {step.state}  {duration(step.seconds)}, {figures}"
             if step.text:
                 yield f"{MARGIN}  {brief(step.text, WIDTH)}"
         elif step.usage.input:
@@ -47,11 +47,9 @@ def _steps(steps: list[Step], currency: Currency) -> Iterator[str]:
 
 
 def _facts(call: Call, currency: Currency) -> str:
-    facts = [brief(words.decision(call), WIDTH)]
-    if call.started:
-        facts += [words.outcome(call), words.duration(call.seconds)]
-    if price := words.price(call.bill, currency):
-        facts.append(words.money(price, currency))
+    facts = [brief(fact, WIDTH) for fact in words.facts(call)]
+    if price(call.bill, currency):
+        facts.append(cost(call.bill, currency))
     if call.finished and call.finished.result.is_error and not call.finished.denied:
-        facts.append(brief(call.finished.result.text, 60))
-    return ", ".join(facts)
+        facts.append(brief(for_user(call.finished.result.text), 60))
+    return " · ".join(facts)

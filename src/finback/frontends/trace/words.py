@@ -2,32 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Literal
-
+from finback.app.figures import Currency, cached, cost, duration
 from finback.core.language import tr
 from finback.core.messages import Usage
-from finback.frontends.trace.steps import Call, Step, Trace, every_reply, total
-
-Currency = Literal["usd", "cny"]
-
-
-def price(usage: Usage, currency: Currency) -> float:
-    return usage.cny if currency == "cny" else usage.usd
-
-
-def money(amount: float, currency: Currency) -> str:
-    sign, places = "¥" if currency == "cny" else "$", 5 if 0 < amount < 0.01 else 4
-    return f"{sign}{amount:.{places}f}"
-
-
-def duration(seconds: float) -> str:
-    if seconds < 1:
-        return f"{seconds * 1000:.0f} ms"
-    return f"{seconds:.1f} s" if seconds < 120 else f"{seconds / 60:.1f} min"
-
-
-def cached(usage: Usage) -> str:
-    return f"{usage.hit / usage.input:.0%}" if usage.input else "-"
+from finback.core.toolnames import describe
+from finback.frontends.trace.steps import Call, Step, Trace, every_reply, total, turns
 
 
 def figures(usage: Usage, currency: Currency) -> str:
@@ -36,7 +15,7 @@ def figures(usage: Usage, currency: Currency) -> str:
         input=usage.input,
         cached=cached(usage),
         output=usage.output,
-        cost=money(price(usage, currency), currency),
+        cost=cost(usage, currency),
     )
 
 
@@ -49,22 +28,8 @@ def totals(trace: Trace, currency: Currency) -> dict[str, str]:
         tr("Input tokens"): f"{usage.input:,}",
         tr("Cached"): cached(usage),
         tr("Output tokens"): f"{usage.output:,}",
-        tr("Cost"): money(price(usage, currency), currency),
+        tr("Cost"): cost(usage, currency),
     }
-
-
-def turns(steps: list[Step]) -> list[tuple[float, float]]:
-    """When each turn began and ended. The time between them is the user's."""
-    spans: list[tuple[float, float]] = []
-    running = False
-    for step in steps:
-        if step.kind == "user" and step.topic == "turn":
-            spans.append((step.at, step.at))
-            running = True
-        elif running and step.topic != "resumed":
-            spans[-1] = spans[-1][0], max(spans[-1][1], step.until)
-        running = running and step.kind != "end" and step.topic != "resumed"
-    return spans
 
 
 def label(step: Step) -> str:
@@ -83,15 +48,16 @@ def label(step: Step) -> str:
 
 
 def subject(call: Call) -> str:
-    """The tool, and its first argument."""
-    name, arguments = call.call.name, call.call.shown_arguments
-    if name == "use_tool" and isinstance(inner := arguments.get("arguments", {}), dict):
-        name, arguments = str(arguments.get("name")), inner
-    first = next((value for value in arguments.values() if isinstance(value, str)), "")
-    return f"{name} {first}".strip()
+    return " ".join(describe(call.call)).strip()
 
 
-def decision(call: Call) -> str:
+def facts(call: Call) -> list[str]:
+    """The policy's decision and, if the call ran, how it ended and how long it took."""
+    ran = [_outcome(call), duration(call.seconds)] if call.started else []
+    return [_decision(call), *ran]
+
+
+def _decision(call: Call) -> str:
     if call.finished and call.finished.denied:
         return tr("denied: {reason}", reason=call.finished.denied)
     if not call.started:
@@ -100,7 +66,7 @@ def decision(call: Call) -> str:
     return tr("allowed: {reason}", reason=reason) if reason else tr("allowed")
 
 
-def outcome(call: Call) -> str:
+def _outcome(call: Call) -> str:
     if not call.finished:
         return tr("no result")
     if call.finished.exit_code is not None:
@@ -110,8 +76,3 @@ def outcome(call: Call) -> str:
 
 def bare(step: Step) -> str:
     return step.text.removeprefix("<system-reminder>\n").removesuffix("\n</system-reminder>")
-
-
-def brief(text: str, width: int) -> str:
-    line = " ".join(text[: 4 * width].split())
-    return line if len(line) <= width else line[: width - 1] + "…"

@@ -9,95 +9,88 @@ from finback.app import undo_text
 from finback.core.language import tr
 from finback.core.messages import UserMessage
 from finback.frontends.terminal.code import numbered
-from finback.frontends.terminal.commands import command
 from finback.frontends.terminal.controller import Controller
 from finback.frontends.terminal.lines import ACCENT, DIM
-from finback.frontends.terminal.menus import Choice
 from finback.host.snapshots.diffs import FileDiff, Hunk
 from finback.host.snapshots.plan import Plan
 
-_KEEP, _REVERT, _BY_HUNK = range(3)
-"""The answers about one file, in the order of their menu."""
 
-
-@command("undo", tr("take back the file changes of the last turn"), "[PATH...]")
 async def undo(controller: Controller, arguments: str) -> None:
     await _move(controller, "undo", arguments)
 
 
-@command("redo", tr("bring back what was undone"), "[PATH...]")
 async def redo(controller: Controller, arguments: str) -> None:
     await _move(controller, "redo", arguments)
 
 
-@command("rewind", tr("go back to before an earlier message"))
 async def rewind(controller: Controller, arguments: str) -> None:
     session, screen = controller.session, controller.screen
     if not (turns := session.turns()[::-1]):
-        return screen.say(tr("There is nothing to rewind."), DIM)
-    choices = [Choice(" ".join(turn.text.split())) for turn in turns]
+        screen.say(tr("There is nothing to rewind."), DIM)
+        return
+    choices = {n: " ".join(turn.text.split()) for n, turn in enumerate(turns)}
     if (n := await screen.choose(tr("Go back to before which?"), choices, searchable=True)) is None:
-        return None
+        return
     plan = await session.agent.undo.plan_rewind([turn.turn_id for turn in turns[: n + 1]])
     if plan.turns:
         _preview(controller, plan)
-        scopes = [Choice(tr("The conversation and the files")), Choice(tr("The conversation only"))]
-        if (scope := await screen.choose(tr("Rewind what?"), scopes)) is None:
-            return None
-        if scope == 0:
+        scopes = {True: tr("The conversation and the files"), False: tr("The conversation only")}
+        if (files_too := await screen.choose(tr("Rewind what?"), scopes)) is None:
+            return
+        if files_too:
             await _apply(controller, plan)
     before = session.chat.history
     session.rewind(turns[n].turn_id)
     screen.say(tr("Rewound. The message is in the prompt again."), DIM)
     taken_back = (m for m in before if isinstance(m, UserMessage) and not m.note)
     texts = [m.text for m in taken_back if m.text[:200] == turns[n].text]
-    return screen.draft.give_back(texts[-1] if texts else turns[n].text)
+    screen.draft.give_back(texts[-1] if texts else turns[n].text)
 
 
-@command("diff", tr("review the last turn's changes, and keep or revert each"), "[PATH...]")
 async def diff(controller: Controller, arguments: str) -> None:
     agent, screen = controller.session.agent, controller.screen
     turn, files = await agent.undo.diff(agent.secrets, _paths(arguments))
     if not turn:
-        return screen.say(tr("No changes are recorded."), DIM)
+        screen.say(tr("No changes are recorded."), DIM)
+        return
     screen.say(undo_text.turn_line(turn), DIM)
     for file in files:
         for hunk in file.hunks:
             _show(controller, file, hunk)
-    choices = [Choice(tr("Keep all")), Choice(tr("Choose by file and hunk"))]
-    if await screen.choose(tr("Keep these changes?"), choices) != 1:
-        return None
+    choices = {"all": tr("Keep all"), "some": tr("Choose by file and hunk")}
+    if await screen.choose(tr("Keep these changes?"), choices) != "some":
+        return
     rejected: list[str] = []
     for file in files:
         if (picks := await _review(controller, file)) is None:
-            return screen.say(tr("Nothing was changed."), DIM)
+            screen.say(tr("Nothing was changed."), DIM)
+            return
         rejected += picks
     if rejected:
         plan = await agent.undo.plan("undo", rejected, str(turn.number))
         _preview(controller, plan)
         await _apply(controller, plan)
-    return None
 
 
 async def _review(controller: Controller, file: FileDiff) -> list[str] | None:
     """What to revert of one file, or None if the user backs out."""
     screen, workspace = controller.screen, controller.session.agent.workspace
     hunks = [hunk for hunk in file.hunks if not hunk.undone]
-    either = [Choice(tr("Keep")), Choice(tr("Revert"))]
-    choices = [*either, Choice(tr("Choose by hunk"))] if len(hunks) > 1 else either
+    either = {"keep": tr("Keep"), "revert": tr("Revert")}
+    choices = either | {"by hunk": tr("Choose by hunk")} if len(hunks) > 1 else either
     name = f"{undo_text.shown(workspace, file.path)}  +{file.added} -{file.removed}"
-    answer = await screen.choose(name, choices) if hunks else _KEEP
+    answer = await screen.choose(name, choices) if hunks else "keep"
     if answer is None:
         return None
-    if answer != _BY_HUNK:
-        return [file.path] if answer == _REVERT else []
+    if answer != "by hunk":
+        return [file.path] if answer == "revert" else []
     picks = []
     for hunk in hunks:
         _show(controller, file, hunk)
         title = undo_text.hunk_heading(file, hunk, workspace).removeprefix("@@ ")
         if (answer := await screen.choose(title, either)) is None:
             return None
-        if answer == _REVERT:
+        if answer == "revert":
             picks.append(f"{file.path}:{hunk.number}")
     return picks
 
@@ -115,8 +108,8 @@ def _show(controller: Controller, file: FileDiff, hunk: Hunk) -> None:
 async def _move(controller: Controller, direction: Literal["undo", "redo"], arguments: str) -> None:
     plan = await controller.session.agent.undo.plan(direction, _paths(arguments))
     _preview(controller, plan)
-    choices = [Choice(tr("Yes")), Choice(tr("No"))]
-    if plan.turns and await controller.screen.choose(tr("Go ahead?"), choices) == 0:
+    choices = {"yes": tr("Yes"), "no": tr("No")}
+    if plan.turns and await controller.screen.choose(tr("Go ahead?"), choices) == "yes":
         await _apply(controller, plan)
 
 

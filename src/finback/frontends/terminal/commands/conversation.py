@@ -7,32 +7,27 @@ from finback.core.language import tr
 from finback.core.messages import AssistantMessage, UserMessage
 from finback.core.printable import printable
 from finback.core.toolnames import describe
-from finback.frontends.terminal.commands import command
 from finback.frontends.terminal.controller import Controller
 from finback.frontends.terminal.lines import DIM
 
 
-@command("clear", tr("start a new conversation"))
 async def clear(controller: Controller, arguments: str) -> None:
     options = controller.session.agent.options
     await controller.switch(None)
     controller.session.use_model(model=options.model, effort=options.effort)
 
 
-@command("resume", tr("go back to an earlier conversation"), "[ID]")
 async def resume(controller: Controller, arguments: str) -> None:
     if id := arguments or await controller.opener.pick(leave_out=controller.session.id):
         await controller.switch(id)
 
 
-@command("compact", tr("replace old messages with a summary"), "[FOCUS]")
 async def compact(controller: Controller, arguments: str) -> None:
     session = controller.session
     with controller.transcript.showing("compact", arguments):
         await session.agent.compaction.compact(session.chat, arguments)
 
 
-@command("export", tr("save the conversation as Markdown"), "[FILE]")
 async def export(controller: Controller, arguments: str) -> None:
     session, parts = controller.session, list[str]()
     for message in session.chat.history:
@@ -59,6 +54,5 @@ def _block(text: str) -> str:
     return "\n".join(f"    {line}" for line in text.splitlines())
 
 
-@command("exit", tr("leave"), any_time=True)
 async def leave(controller: Controller, arguments: str) -> None:
     controller.screen.leave()

@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-from functools import partial
-
 from finback.app.notes.memory import Memory
-from finback.app.session import Session
 from finback.app.tasks.taskfiles import TaskFile
 from finback.core.effects import Grants
 from finback.core.errors import ConfigError
 from finback.core.language import tr
-from finback.frontends.terminal.commands import Command, command
 from finback.frontends.terminal.controller import Controller
 from finback.frontends.terminal.lines import BOLD, DIM
-from finback.frontends.terminal.menus import Choice
+from finback.frontends.wording import for_user
 from finback.host.files import write_atomic
 from finback.host.text import read_text
+from finback.tools.memory import Scope
 
 
 async def own_command(controller: Controller, line: str) -> None:
@@ -27,24 +24,16 @@ async def own_command(controller: Controller, line: str) -> None:
         result = await agent.shell.run(
             line, grants=Grants(unsandboxed=True), secrets=agent.secrets, on_output=running.output
         )
-    controller.screen.print([("", text)] for text in result.shown.splitlines())
+    controller.screen.print([("", text)] for text in for_user(result.shown).splitlines())
     controller.session.tell("shell", f"The user ran: {line}\n{result.text}")
 
 
-def task_commands(session: Session) -> dict[str, Command]:
-    return {
-        name: Command(partial(_run_task, task), task.description, task.argument_hint)
-        for name, task in session.agent.extensions.tasks.commands().items()
-    }
-
-
-async def _run_task(task: TaskFile, controller: Controller, arguments: str) -> None:
+async def task_file(task: TaskFile, controller: Controller, arguments: str) -> None:
     from finback.app.tasks.run import run_task
 
     await controller.follow_up(await run_task(controller.session, task, arguments))
 
 
-@command("until", tr("set the command that must pass before a turn is done"), "[COMMAND|off]")
 async def until(controller: Controller, arguments: str) -> None:
     session = controller.session
     if arguments:
@@ -56,21 +45,24 @@ async def until(controller: Controller, arguments: str) -> None:
     controller.screen.say(text, DIM)
 
 
-@command("memory", tr("show and edit saved notes, or add one"), "[NOTE]")
 async def memory(controller: Controller, arguments: str) -> None:
     screen, session = controller.screen, controller.session
     notes = Memory(session.setup.project, session.agent.secrets)
     if arguments:
-        return screen.say(tr("Saved in {path}.", path=notes.add(arguments)), DIM)
+        screen.say(tr("Saved in {path}.", path=notes.add(arguments)), DIM)
+        return
     for scope, path in notes.paths.items():
         screen.say(str(path), BOLD)
         screen.say(notes.read(scope).strip() or tr("(empty)"))
         screen.gap()
-    choices = [Choice(tr("No")), Choice(tr("This project's")), Choice(tr("Those for all projects"))]
-    if n := await screen.choose(tr("Edit the notes?"), choices):
-        path = notes.editable("project" if n == 1 else "user")
+    scopes: dict[Scope | None, str] = {
+        None: tr("No"),
+        "project": tr("This project's"),
+        "user": tr("Those for all projects"),
+    }
+    if chosen := await screen.choose(tr("Edit the notes?"), scopes):
+        path = notes.editable(chosen)
         title = tr("Edit the notes (Ctrl+G opens your editor)")
         if (text := await screen.enter(title, read_text(path))) is not None:
             write_atomic(path, text + "\n")
             screen.say(tr("Saved in {path}.", path=path), DIM)
-    return None

@@ -50,6 +50,19 @@ async def test_search_is_charged_only_for_results(server):
     assert (context.meter.usage.web_calls, context.meter.usage.usd) == (1, 0.00075)
 
 
+async def test_a_list_of_queries_is_taken_but_not_offered(server):
+    server.search = lambda request: {"results": [RESULT | {"title": request["query"]}]}
+    context = ToolContext()
+    arguments = web_search.validate({"queries": ["one", "two"]})
+    assert arguments["query"] == "one two"
+    output = await web_search.run(arguments, context)
+    assert [part.split()[0] for part in output.text.split("\n\n")] == ["one", "two"]
+    assert context.meter.usage.web_calls == 2
+    assert "queries" not in str(web_search.spec)
+    with pytest.raises(ToolError, match="at most 5"):
+        await web_search(queries=list("abcdef"), context=context)
+
+
 async def test_a_long_page_comes_in_parts(server):
     server.fetch = lambda request: {"title": "T", "content": "字" * 40_000 + "end"}
     first = await web_fetch("example.com/a", context=ToolContext())

@@ -8,8 +8,9 @@ from typing import TypeVar
 from urllib.parse import urlsplit
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from finback.agent.tool import Tool, ToolContext, tool
+from finback.agent.tool import Arguments, Tool, ToolContext, tool
 from finback.core.credentials import Credentials, from_variables, is_address
 from finback.core.effects import READ_ONLY, Effects
 from finback.core.errors import ToolError
@@ -17,6 +18,7 @@ from finback.core.errors import ToolError
 T = TypeVar("T")
 RESULTS = 6
 PAGE_CHARACTERS = 30_000
+MAX_QUERIES = 5
 MAX_QUERY_CHARACTERS = 128
 MAX_URL_CHARACTERS = 8192
 _SUMMARY_CHARACTERS = 1000
@@ -50,16 +52,17 @@ def web_tools(credentials: Credentials) -> list[Tool]:
 
 def _tools(credentials: Callable[[], Credentials]) -> list[Tool]:
     @tool(effects=READ_ONLY)
-    async def web_search(query: str, *, context: ToolContext) -> str:
+    async def web_search(
+        query: str = "", queries: list[str] | None = None, *, context: ToolContext
+    ) -> str:
         """Search the web. Operators: site: "phrase" -word after:2026-01-01"""
-        query = " ".join(context.secrets.mask(query).split())
-        if not 0 < len(query) <= MAX_QUERY_CHARACTERS:
+        texts = [" ".join(context.secrets.mask(text).split()) for text in queries or [query]]
+        if not all(0 < len(text) <= MAX_QUERY_CHARACTERS for text in texts):
             raise ToolError(f"query must have 1 to {MAX_QUERY_CHARACTERS} characters.")
-        found = await _post(credentials(), "search", {"query": query, "count": RESULTS}, _Results)
-        if not found.results:
-            return "No results."
-        _charge(context)
-        return "\n\n".join(map(_describe, found.results[:RESULTS]))
+        if len(texts) > MAX_QUERIES:
+            raise ToolError(f"Search for at most {MAX_QUERIES} queries at once.")
+        found = [result for text in texts for result in await _search(credentials(), text, context)]
+        return "\n\n".join(map(_describe, found)) or "No results."
 
     @tool(effects=lambda arguments: Effects(read_only=True, urls=(_address(arguments["url"]),)))
     async def web_fetch(url: str, offset: int | None = None, *, context: ToolContext) -> str:
@@ -71,7 +74,26 @@ def _tools(credentials: Callable[[], Credentials]) -> list[Tool]:
         text = context.secrets.mask(f"{page.title or ''}\n\n{page.content}".strip())
         return _part(text, max(0, offset or 0))
 
-    return [web_search, web_fetch]
+    return [_with_queries_unlisted(web_search), web_fetch]
+
+
+def _with_queries_unlisted(search: Tool) -> Tool:
+    """DeepSeek's own harness sends `queries`, so it is taken, but it costs no tokens."""
+
+    def validate(sent: Arguments) -> Arguments:
+        given = search.validate(sent)  # rules and hooks look at `query`
+        return given | {"query": " ".join(given["queries"] or [given["query"]])}
+
+    listed = {"properties": {"query": {"type": "string"}}, "required": ["query"]}
+    spec = replace(search.spec, parameters=search.spec.parameters | listed)
+    return replace(search, spec=spec, validate=validate)
+
+
+async def _search(credentials: Credentials, query: str, context: ToolContext) -> list[_Result]:
+    found = await _post(credentials, "search", {"query": query, "count": RESULTS}, _Results)
+    if found.results:
+        _charge(context)
+    return found.results[:RESULTS]
 
 
 def _describe(result: _Result) -> str:

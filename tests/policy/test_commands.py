@@ -362,3 +362,23 @@ async def test_a_check_that_the_user_gave_is_approved(judge):
 async def test_git_with_a_variable_that_loads_code_asks(judge, start):
     assert (await judge().line(f"{start} git commit -m x")).verdict == "ask"
     assert (await judge().line(f"{start} pytest")).verdict == "allow"
+
+
+@pytest.mark.parametrize(
+    ("line", "signs_in"),
+    [
+        ("git push -o ci.skip origin main", True),
+        ("git remote add up https://a.example/b && git push -u up fix/a", True),
+        ("git push git@a.example:b.git", True),
+        ("git push https://a.example/b", True),
+        ("git push ./bare main", False),
+        ("git push bare main", False),
+        ("git push file:///tmp/bare main", False),
+        ("git push ./bare main && git push origin main", False),
+    ],
+)
+async def test_a_push_to_a_folder_gets_no_credentials(judge, root, line, signs_in):
+    (root / "bare").mkdir()
+    (root / "bare/HEAD").write_text("ref: refs/heads/main\n")
+    decision = await judge().line(line)
+    assert (decision.verdict, decision.grants.credentials) == ("ask", signs_in)

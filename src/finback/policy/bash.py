@@ -272,11 +272,10 @@ def _links(chain: Node) -> list[_Link]:
 
 def _hides_code(node: Node) -> bool:
     """Text that the grammar takes for a plain word, though bash would run or evaluate it."""
-    unescaped = re.sub(r"\\.", "", text_of(node)) if not node.child_count else ""
     if node.type in ("word", "regex", "extglob_pattern"):
-        return bool(re.search(r"[\n`<>;&]|\$\(", unescaped))
+        return bool(re.search(r"[\n`<>;&]|\$\(", _unescaped(node)))
     if node.type in ("string_content", "variable_name", "special_variable_name"):
-        return "`" in unescaped or "$(" in unescaped
+        return bool(re.search(r"`|\$\(", _unescaped(node)))
     if node.type == "simple_expansion":
         return not re.fullmatch(r"\s*\$(\w+|[-@*#?$!])", text_of(node))
     if node.type == "expansion":  # ${!name}, ${name:=value} and ${name@P}
@@ -284,6 +283,10 @@ def _hides_code(node: Node) -> bool:
     if node.type == "test_command":  # a redirect, or a subscript, which is evaluated
         return bool(re.search(r">|\w\[", text_of(node)))
     return node.type == "heredoc_start"
+
+
+def _unescaped(leaf: Node) -> str:
+    return "" if leaf.child_count else re.sub(r"\\.", "", text_of(leaf))
 
 
 def _inside(position: int, nodes: list[Node]) -> bool:

@@ -7,7 +7,7 @@ from itertools import pairwise, takewhile
 
 from msgspec import Struct
 
-from finback.policy.git import kind_of, read_git
+from finback.policy.git import read_git
 from finback.policy.pwsh import parameters
 from finback.policy.syntax import Step, Word, has_option, names
 from finback.policy.wrappers import FIND_ACTIONS
@@ -46,7 +46,7 @@ def _outputs(step: Step) -> list[Word]:
             return destination(step)
         case "sed" if has_option(step.arguments, "i", "in-place"):
             return _edited_by_sed(step)
-        case "git" if (git := read_git(step)).name == "mv":
+        case "git" if (git := read_git(step)) and git.name == "mv":
             return git.operands[-1:]
         case "dd":
             return [Word(w.text[3:], exact=w.exact) for w in files if w.text.startswith("of=")]
@@ -84,9 +84,8 @@ def deletions(step: Step) -> list[Deletion]:
             return [Deletion(word) for word in step.operands()[:-1]]
         case "rsync" if any(argument.startswith("--del") for argument in step.arguments):
             return [Deletion(word, picks=True) for word in step.operands()[-1:]]
-        case "git":
-            git = read_git(step)
-            if git.name == "clean" and kind_of(git) != "reads":
+        case "git" if git := read_git(step):
+            if git.name == "clean" and git.kind != "reads":
                 return [Deletion(word, picks=True) for word in git.operands or [HERE]]
             if git.name == "rm" and git.has("f", "force") and not git.has("", "cached"):
                 return [Deletion(word) for word in git.operands]

@@ -82,7 +82,7 @@ class CodingPolicy:
         return self.rules.paths("deny", "edit")
 
     async def decide(self, action: Action, /) -> Decision:
-        findings = self._forbidden(action)
+        findings = self._forbidden(action) if self.rules.forbids_anything else []
         if command := action.effects.command:
             command = self._without_declined_needs(command)
             background = bool(action.arguments.get("run_in_background"))
@@ -131,7 +131,7 @@ class CodingPolicy:
         effects, tool = action.effects, action.tool
         findings = [
             by_rule(rule)
-            for rule in self.rules.about("deny", tool) + self.rules.about("ask", tool)
+            for rule in self.rules.against(tool)
             if rule.specifier is None
             or rule.covers_arguments(action.arguments)
             or any(map(rule.covers_url, effects.urls))
@@ -162,8 +162,7 @@ class CodingPolicy:
         return findings
 
     def _fetch(self, tool: str, url: str) -> list[Finding]:
-        allowed = any(rule.covers_url(url) for rule in self.rules.about("allow", tool))
-        if allowed or tool == "web_search":
+        if any(rule.covers_url(url) for rule in self.rules.about("allow", tool)):
             return []
         host = host_of(url)
         reason = tr("Neither you nor a search result named {host}.", host=host or url)
@@ -184,10 +183,10 @@ class CodingPolicy:
 
     async def _command(self, command: Command, background: bool) -> list[Finding]:
         from finback.policy.commands import Line
-        from finback.policy.risks import Risks
+        from finback.policy.risks import risks_of
 
         line = Line(command, self.paths)
-        findings = line.forbidden()
+        findings = line.forbidden() if self.rules.forbids_anything else []
         if self.mode == "bypassPermissions":
             return [*findings, Finding("allow", grants=Grants(unsandboxed=True))]
         level = self._sandbox_level()
@@ -203,7 +202,7 @@ class CodingPolicy:
         findings.append(Finding("allow", grants=usual))
         if command.needs:
             findings += await self._refused(command.needs)
-        risks = await Risks(line).all(shared_network=level == "landlock")
+        risks = await risks_of(line, shared_network=level == "landlock")
         if self._is_users_check(command):
             return findings + [replace(risk, verdict="allow") for risk in risks]
 

@@ -6,12 +6,12 @@ import os
 import re
 from pathlib import Path
 
-from finback.core.effects import Command
+from finback.core.effects import Command, Grants
 from finback.core.language import tr
 from finback.host.workspace import within
 from finback.policy import changes
 from finback.policy.findings import Finding, by_rule
-from finback.policy.git import kind_of, read_git
+from finback.policy.git import read_git
 from finback.policy.paths import Paths
 from finback.policy.readonly import MOVES, TEXT_ONLY, only_reads
 from finback.policy.rules import Rule, Verdict
@@ -33,7 +33,7 @@ class Line:
         self.command = command
         self.script = parse(command)
         self.paths = paths
-        self._workspace = paths.workspace
+        self.workspace = paths.workspace
         self.targets = Targets(command, self.script)
 
     def forbidden(self) -> list[Finding]:
@@ -41,7 +41,7 @@ class Line:
         texts = [" ".join(self.command.line.split())]
         texts += [text for step in self.script.steps for text in spellings(step)]
         # A rule with no pattern is about the tool, and has been applied to the call as a whole.
-        rules = [rule for rule in self._rules("deny") + self._rules("ask") if rule.specifier]
+        rules = [rule for rule in self.paths.rules.against(self.command.shell) if rule.specifier]
         if rules and not self.script.understood:
             texts += loose_commands(self.command)
         findings = [by_rule(rule) for rule in rules if any(map(rule.covers_command, texts))]
@@ -78,6 +78,7 @@ class Line:
         return [Finding("deny", reason)]
 
     def only_reads(self) -> bool:
+        """Wherever it reads, and though it may change folder."""
         steps = self.script.steps
         reads = all((only_reads(s) or s.program in MOVES) and not s.writes for s in steps)
         return reads and self.script.understood
@@ -89,30 +90,34 @@ class Line:
     def plainly_changes(self) -> bool:
         """For plan mode: a refusal says more than an error from the sandbox would."""
         for step in self.script.steps:
-            git_kind = kind_of(read_git(step)) if step.program == "git" else "reads"
-            changes_git = git_kind not in ("reads", "exports", "unknown")
+            git = read_git(step)
+            changes_git = git and not git.spares_repository and git.kind != "unknown"
             files = self.resolve(step, changes.written(step))
             if changes_git or changes.deletions(step) or any(map(self.is_users, files)):
                 return True
         return False
-
-    def _rules(self, verdict: Verdict) -> list[Rule]:
-        return self.paths.rules.about(verdict, self.command.shell)
 
     def allowed_by(self, step: Step) -> Rule | None:
         """The allow rule that covers it; one without a wildcard if there is one."""
         if not self.script.understood:
             return None
         texts = [with_variables(step, text) for text in spellings(step)[:2]]
-        rules = [rule for rule in self._rules("allow") if any(map(rule.covers_command, texts))]
+        allowing = self.paths.rules.about("allow", self.command.shell)
+        rules = [rule for rule in allowing if any(map(rule.covers_command, texts))]
         return min(rules, key=lambda rule: rule.has_wildcard, default=None)
 
     def rule_for(self, step: Step, exact: bool = False) -> str:
         return rule_for(step, self.command.shell, exact) if self.script.understood else ""
 
+    def ask_unless_allowed(self, step: Step, reason: str, grants: Grants) -> Finding:
+        verdict: Verdict = "allow" if self.allowed_by(step) else "ask"
+        return Finding(verdict, reason, grants, self.rule_for(step, exact=True))
+
     def is_users(self, path: Path) -> bool:
-        scratch = is_scratch(path) or self._workspace.is_temp(path)
-        return self._workspace.can_write(path) or not scratch
+        """Whether it is more than scratch space."""
+        if self.workspace.can_write(path):
+            return True
+        return not (is_scratch(path) or self.workspace.is_temp(path))
 
     def resolve(self, step: Step, words: list[Word]) -> list[Path]:
         return [path for word in words for path in self.targets.paths(step, word) or []]
@@ -156,7 +161,7 @@ class Line:
             hidden = self.paths.stores + self.paths.rules.paths("deny", "read")
             if any(within(path, paths) and os.path.lexists(path) for path in hidden):
                 return False
-        return all(self._workspace.can_read(p) and not self.paths.is_hidden(p) for p in paths)
+        return all(self.workspace.can_read(p) and not self.paths.is_hidden(p) for p in paths)
 
     def _may_stray(self, step: Step) -> bool:
         """It may read what none of its words names as a file."""
@@ -176,7 +181,7 @@ class Line:
         findings = []
         for word in step.writes:
             paths = self.targets.paths(step, word)
-            free = self._workspace.can_write if edits_are_free else self.paths.may_edit
+            free = self.workspace.can_write if edits_are_free else self.paths.may_edit
             if paths is None or not all(map(free, paths)):
                 findings.append(Finding("ask", tr("It writes to {path}.", path=word.text)))
         return findings

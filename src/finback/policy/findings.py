@@ -40,6 +40,8 @@ def needs_network(rule: str, allowed: bool = False) -> Finding:
 
 
 def combine(findings: list[Finding]) -> Decision:
+    if not findings:
+        return Decision("allow")
     if denial := next((f for f in findings if f.verdict == "deny"), None):
         return Decision("deny", denial.reason)
     grants = add_grants(finding.grants for finding in findings)

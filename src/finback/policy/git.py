@@ -38,7 +38,8 @@ _LISTINGS = {
     "lfs": ("ls-files", "status", "version", "env"),
 }
 # Letters whose value is free text, such as a message, and may look like an option.
-_TAKE_TEXT = {"commit": "m", "tag": "m", "stash": "m", "checkout": "b", "switch": "c", "clean": "e"}
+_TAKE_TEXT = {"checkout": "b", "switch": "c", "clean": "e", "push": "o"}
+_TAKE_TEXT |= dict.fromkeys(("commit", "tag", "stash"), "m")
 _GLOBAL_WITH_VALUE = names("-C -c --git-dir --work-tree --namespace --config-env")
 _PLAIN_OPTIONS = names("--no-pager -P --no-optional-locks --literal-pathspecs --version")
 _PLAIN_SETTING = re.compile(
@@ -71,6 +72,14 @@ class Git(Struct, frozen=True):
         """The `drop` of `git stash drop`."""
         return self.operands[0].text if self.operands else ""
 
+    @property
+    def kind(self) -> Kind:
+        return _kind_of(self)
+
+    @property
+    def spares_repository(self) -> bool:
+        return self.kind in ("reads", "exports")
+
     def has(self, letters: str = "", *long: str) -> bool:
         return has_option(self.arguments, letters, *long)
 
@@ -79,7 +88,10 @@ def is_git_folder(path: Path) -> bool:
     return os.path.isfile(path / "HEAD")
 
 
-def read_git(step: Step) -> Git:
+def read_git(step: Step) -> Git | None:
+    """None for any other program."""
+    if step.program != "git":
+        return None
     words, moves, redirected = list(step.words[1:]), [], False
     while words and words[0].text.startswith("-"):
         option = words.pop(0).text
@@ -105,7 +117,7 @@ def _without_text(words: list[Word], letter: str) -> list[Word]:
     return kept
 
 
-def kind_of(git: Git) -> Kind:
+def _kind_of(git: Git) -> Kind:
     if git.arguments in (["-h"], ["--help"]):
         return "exports"
     action = git.verb if git.name in ("lfs", "subtree") else git.name

@@ -33,6 +33,8 @@ class Heredoc(Struct, frozen=True):
 def parse_without_heredocs(source: bytes) -> tuple[Node, bytes, list[Heredoc]]:
     """Each becomes `<&0` and spaces, so that all positions stay as they were."""
     root, heredocs = parse_tree("bash", source), list[Heredoc]()
+    if b"<<" not in source:
+        return root, source, heredocs
     while len(heredocs) < _MAX_HEREDOCS and (delimiter := _first_delimiter(root)):
         opening = _OPENING.match(source, source.rfind(b"<<", 0, delimiter.start_byte))
         if not opening:

@@ -13,6 +13,7 @@ from finback.host.files import MOST_COUNTED, count_files
 from finback.host.workspace import Workspace, within
 from finback.policy.findings import Finding, by_rule
 from finback.policy.rulebook import Rulebook, path_rule
+from finback.policy.rules import Verdict
 
 
 class Undo(Protocol):
@@ -33,13 +34,16 @@ class Paths:
         self._store_prefixes = tuple(os.path.normcase(store) + os.sep for store in self.stores)
         self._ours = [places.config_dir(), places.data_dir()]
 
-    def is_hidden(self, path: Path) -> bool:
+    def holds_credentials(self, path: Path) -> bool:
         """Asked of every file that a search meets, so it compares plain strings."""
-        in_store = (os.path.normcase(path) + os.sep).startswith(self._store_prefixes)
-        return in_store or bool(self.ruled("read", path))
+        return (os.path.normcase(path) + os.sep).startswith(self._store_prefixes)
+
+    def is_hidden(self, path: Path) -> bool:
+        is_ruled = self.rules.forbids_anything and bool(self.ruled("read", path))
+        return is_ruled or self.holds_credentials(path)
 
     def touches_credentials(self, folder: Path) -> bool:
-        return within(folder, self.stores) or any(within(s, [folder]) for s in self.stores)
+        return self.holds_credentials(folder) or any(within(s, [folder]) for s in self.stores)
 
     def is_protected(self, path: Path) -> bool:
         """Git's own files, and the settings that say what an agent may do."""
@@ -68,38 +72,36 @@ class Paths:
         return [by_rule(rule) for rule in rules if rule]
 
     def read(self, path: Path, tool: str = "read") -> list[Finding]:
-        grants = Grants(read=(path,))
-        if within(path, self.stores):
+        if self.holds_credentials(path):
             reason = tr("{path} holds credentials.", path=path)
             return [Finding("ask", reason, Grants(read=(path,), credentials=True))]
         if self.workspace.can_read(path):
             return []
-        if self.rules.for_path("allow", tool, path):
-            return [Finding("allow", grants=grants)]
+        verdict: Verdict = "allow" if self.rules.for_path("allow", tool, path) else "ask"
         reason = tr("It reads {path}, outside the workspace.", path=path)
-        return [Finding("ask", reason, grants, path_rule("Read", path))]
+        return [Finding(verdict, reason, Grants(read=(path,)), path_rule("Read", path))]
 
     async def write(self, path: Path, tool: str = "edit") -> list[Finding]:
-        grants = Grants(write=(path,))
-        if within(path, self.stores):
+        if self.holds_credentials(path):
             reason = tr("{path} holds credentials.", path=path)
             return [Finding("ask", reason, Grants(write=(path,), credentials=True))]
         if self.is_protected(path):
             reason = tr("It changes {path}, which holds git's data or agent settings.", path=path)
-            return [Finding("ask", reason, grants)]
+            return [Finding("ask", reason, Grants(write=(path,)))]
         if not self.workspace.can_write(path):
-            if self.rules.for_path("allow", tool, path):
-                return [Finding("allow", grants=grants)]
             reason = tr("It writes to {path}, outside the workspace.", path=path)
-            return [Finding("ask", reason, grants, path_rule("Edit", path))]
+        elif await self._is_left_out_of_undo(path):
+            reason = tr("It changes {path}, which undo cannot bring back.", path=path)
+        else:
+            return []
+        verdict: Verdict = "allow" if self.rules.for_path("allow", tool, path) else "ask"
+        return [Finding(verdict, reason, Grants(write=(path,)), path_rule("Edit", path))]
+
+    async def _is_left_out_of_undo(self, path: Path) -> bool:
+        """False where undo does not work at all, since then every change asks."""
         if await self.undo.problem() or not os.path.isfile(path):
-            return []
-        if not await self.undo.uncovered(path):
-            return []
-        if self.rules.for_path("allow", tool, path):
-            return [Finding("allow", grants=grants)]
-        reason = tr("It changes {path}, which undo cannot bring back.", path=path)
-        return [Finding("ask", reason, grants, path_rule("Edit", path))]
+            return False
+        return bool(await self.undo.uncovered(path))
 
     async def delete(self, path: Path) -> list[Finding]:
         """The delete guard. No rule with a wildcard in it lifts this."""

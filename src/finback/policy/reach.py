@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Literal
 
-from finback.policy.git import FETCHES, kind_of, read_git
+from finback.policy.git import FETCHES, Git, read_git
 from finback.policy.syntax import Step, names
 
 Reach = Literal["", "loopback", "network", "remote"]
@@ -45,8 +45,8 @@ _LOOPBACK = re.compile(
 
 
 def reach_of(step: Step) -> Reach:
-    if step.program == "git":
-        return _git(step)
+    if git := read_git(step):
+        return _git(git)
     if "--help" in step.arguments or step.arguments in (["--version"], ["-V"], ["-h"]):
         return ""
     if step.program in _CLIENTS:
@@ -67,11 +67,10 @@ def reach_of(step: Step) -> Reach:
     return "network" if program in _NETWORK or (installs and not offline) else ""
 
 
-def _git(step: Step) -> Reach:
-    git = read_git(step)
-    if (kind := kind_of(git)) == "publishes":
+def _git(git: Git) -> Reach:
+    if git.kind == "publishes":
         return "remote"
-    if kind in ("reads", "exports"):
+    if git.spares_repository:
         return ""
     if git.name == "clone":
         return "network" if any(":" in word.text for word in git.operands) else ""

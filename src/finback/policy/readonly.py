@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from finback.host.shell_state import loads_code
-from finback.policy.git import kind_of, read_git
+from finback.policy.git import read_git
 from finback.policy.syntax import Step, Word, has_option, names
 
 TEXT_ONLY = names(
@@ -86,10 +86,10 @@ def only_reads(step: Step) -> bool:
 
 
 def _has_reading_options(step: Step) -> bool:
+    if git := read_git(step):
+        return git.kind == "reads"
     arguments, operands = step.arguments, step.operands()
     match step.program:
-        case "git":
-            return kind_of(read_git(step)) == "reads"
         case "find":  # what -exec runs is a step of its own
             return not any(re.match(r"-(delete|fprint|fls)", a) for a in arguments)
         case "sed":

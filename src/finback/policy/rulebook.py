@@ -23,6 +23,8 @@ class Rulebook:
         self._root = root
         self._given: list[Rule] = list(parent._given) if parent else []
         self._given += [rule for source in sources for rule in parse_source(source)]
+        self.forbids_anything = any(rule.verdict != "allow" for rule in self._given)
+        """Most users have no deny or ask rule, and then nothing need be held against one."""
         self._answers = Answers(root, "rules")
         self._remembered: list[Rule] = parent._remembered if parent else []
         self._searches: dict[tuple[Path, str], Folders] = {}
@@ -48,6 +50,9 @@ class Rulebook:
 
     def about(self, verdict: Verdict, tool: str) -> list[Rule]:
         return [rule for rule in self if rule.verdict == verdict and rule.names(tool)]
+
+    def against(self, tool: str) -> list[Rule]:
+        return self.about("deny", tool) + self.about("ask", tool)
 
     def allows_all(self, tool: str) -> bool:
         """Whether an allow rule names the tool alone, with no specifier."""

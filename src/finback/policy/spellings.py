@@ -21,7 +21,7 @@ def spellings(step: Step) -> list[str]:
     """As written and as expanded. Then, for deny rules only, without a path or git's options."""
     texts = [step.text, " ".join(word.text for word in step.words)]
     texts.append(" ".join([step.program, *step.arguments]))
-    if step.program == "git" and (git := read_git(step)).name in step.arguments:
+    if (git := read_git(step)) and git.name in step.arguments:
         texts.append(" ".join(["git", *step.arguments[step.arguments.index(git.name) :]]))
     return texts
 

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from finback.core.effects import Command, Grants
 from finback.policy.changes import DELETERS
-from finback.policy.git import is_git_folder, kind_of, read_git
+from finback.policy.git import is_git_folder, read_git
 from finback.policy.reach import reach_of
 from finback.policy.readonly import MOVES, only_reads
 from finback.policy.shell import parse
@@ -74,8 +74,8 @@ def _is_remote(step: Step) -> bool:
 
 
 def _is_privileged(step: Step) -> bool:
-    if step.program == "git":
-        return kind_of(read_git(step)) not in ("reads", "exports")
+    if git := read_git(step):
+        return not git.spares_repository
     return _is_remote(step)
 
 

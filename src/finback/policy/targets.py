@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fnmatch
 import glob
 import os
 import re
@@ -27,7 +26,7 @@ class Targets:
     def folders(self, step: Step) -> list[str] | None:
         """Where the step may run: in more than one place, if a `cd` may fail. None if unknown."""
         folders = [str(self._cwd)]
-        for move in step.moves + (read_git(step).moves if step.program == "git" else ()):
+        for move in step.moves + (git.moves if (git := read_git(step)) else ()):
             if not _is_plain(move.to) or move.to.pattern or len(folders) > _MAX_FOLDERS:
                 return None
             arrived = [os.path.normpath(os.path.join(f, move.to.text)) for f in folders]
@@ -62,16 +61,6 @@ def _resolve(path: str, follow: bool) -> Path:
     if follow or name in ("", ".", ".."):
         return Path(os.path.realpath(path))
     return Path(os.path.realpath(folder), name)
-
-
-def entries_under(folder: Path, patterns: tuple[str, ...]) -> list[Path]:
-    """The topmost entries with one of these names, or else all that is directly in the folder."""
-    found: list[Path] = []
-    for parent, subfolders, files in os.walk(folder):
-        hits = {name for p in patterns or ["*"] for name in fnmatch.filter(subfolders + files, p)}
-        found += [Path(parent, name) for name in sorted(hits)]
-        subfolders[:] = [name for name in subfolders if name not in hits and name != ".git"]
-    return found
 
 
 def is_scratch(path: Path) -> bool:

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 TEMPORARY = Word("/tmp/finback-mktemp")
 """Stands for the sandbox's temp folder, and for what `mktemp` makes in it."""
+_NOTHING_TO_EXPAND = re.compile(r"[\w./=-]+")
 _BRACES = re.compile(r"([^{}]*)\{([^{}]*,[^{}]*)\}([^{}]*)")
 
 
@@ -25,6 +26,8 @@ def text_of(node: Node) -> str:
 def expand(node: Node, variables: Mapping[str, Word]) -> list[Word]:
     """One word, or several for `{a,b}`."""
     source = text_of(node)
+    if node.type in ("word", "command_name") and _NOTHING_TO_EXPAND.fullmatch(source):
+        return [Word(source, source)]
     if not re.search(r"""['"$`\\]""", source) and (braces := _BRACES.fullmatch(source)):
         before, choices, after = braces.groups()
         return [_bare(before + choice + after, True) for choice in choices.split(",")]

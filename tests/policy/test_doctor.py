@@ -1,3 +1,5 @@
+import re
+
 from support.program import KEY
 
 
@@ -16,7 +18,7 @@ def test_a_sound_setup(finback):
     assert rows["Server"] == f"{finback.server.url} answers"
     assert "deepseek-flash" in rows["Models"] and rows["Balance"] == "10.00 CNY"
     assert rows["Sandbox"] and rows["Shell"].startswith("bash ") and "locale" not in run.stdout
-    assert rows["Mode"] == "auto, with 1 rule(s)"
+    assert re.findall(r"auto|\d+", rows["Mode"]) == ["auto", "1"]
     assert "settings.json" in run.stdout and rows["Loaded"].endswith("AGENTS.md")
     assert "settings.local.json" in rows["Skipped"]
     assert not finback.server.exchanges

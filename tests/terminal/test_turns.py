@@ -68,6 +68,16 @@ def test_a_narrow_window_shows_only_whole_hints(start, server):
     terminal.until(lambda: terminal.text.endswith("A number or Enter chooses · ↑↓ move"))
 
 
+def test_a_change_at_the_end_of_a_long_line_is_in_view(start, server, project):
+    (project / "a.md").write_text("some words " * 5 + "old\n")
+    edit = {"file_path": "a.md", "old_string": "old", "new_string": "new"}
+    server.play([Reply(calls=[("edit", edit)])])
+    terminal = start(columns=40)
+    terminal.ask("go")
+    terminal.send("/diff")
+    terminal.wait("\n         words some words some words\n         new", count=2)
+
+
 def test_code_keeps_its_tabs(start, server):
     server.play(["```make\nall:\n\techo\n```"])
     terminal = start()

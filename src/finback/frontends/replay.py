@@ -28,10 +28,12 @@ def standing(store: Store, id: str, latest_first: bool = False) -> Iterator[ev.E
 
 
 def masked(value: T, mask: Callable[[str], str]) -> T:
-    """Hides, in every field, what was stored before it was known to be a secret."""
+    """With every string in it masked. A secret may have been stored before it was known as one."""
     if isinstance(value, Struct):
         names = value.__struct_fields__
         return replace(value, **{name: masked(getattr(value, name), mask) for name in names})
-    if isinstance(value, tuple):
-        return cast(T, tuple(masked(item, mask) for item in value))
+    if isinstance(value, dict):
+        return cast(T, {key: masked(item, mask) for key, item in value.items()})
+    if isinstance(value, tuple | list):
+        return cast(T, type(value)(masked(item, mask) for item in value))
     return cast(T, mask(str(value))) if type(value) is str else value

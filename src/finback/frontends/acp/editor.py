@@ -13,6 +13,7 @@ import acp
 from acp.schema import PermissionOption, ToolCallUpdate
 
 from finback.core.printable import printable
+from finback.frontends.replay import masked
 from finback.store.log import new_id
 
 Json = dict[str, Any]
@@ -29,7 +30,7 @@ class Editor:
         self._kind = self._message = self._held = ""
 
     def update(self, name: str, /, **fields: Any) -> None:
-        self._post({"sessionUpdate": name, **self._masked(fields)})
+        self._post({"sessionUpdate": name, **masked(fields, self.mask)})
 
     def _post(self, update: Json) -> None:
         self._outbox.append(update)
@@ -62,7 +63,7 @@ class Editor:
             PermissionOption(option_id=str(n), kind=kind, name=printable(self.mask(label)))
             for n, (kind, label) in enumerate(choices)
         ]
-        call = ToolCallUpdate.model_validate(self._masked(card))
+        call = ToolCallUpdate.model_validate(masked(card, self.mask))
         await self.flush()
         try:
             outcome = (await self._client.request_permission(self.id, call, options)).outcome
@@ -89,13 +90,6 @@ class Editor:
         while self._outbox:
             with suppress(ConnectionError):  # the editor has gone, and we are about to
                 await self._client.session_update(self.id, self._outbox.popleft())
-
-    def _masked(self, value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: self._masked(inner) for key, inner in value.items()}
-        if isinstance(value, list):
-            return [self._masked(inner) for inner in value]
-        return self.mask(value) if isinstance(value, str) else value
 
 
 def text(words: str) -> Json:

@@ -11,7 +11,7 @@ from finback.core import events as ev
 from finback.core.effects import Diff
 from finback.core.language import tr
 from finback.core.toolnames import describe
-from finback.frontends.terminal.code import diff_lines
+from finback.frontends.terminal.code import diff_lines, fitted
 from finback.frontends.terminal.lines import (
     ACCENT,
     BAD,
@@ -26,7 +26,8 @@ from finback.frontends.terminal.lines import (
 from finback.frontends.wording import GAP, SAVED, for_user
 from finback.host.output import clean
 
-LIVE_LINES, RESULT_LINES, DIFF_LINES = 5, 3, 24
+LIVE_LINES, RESULT_LINES = 5, 3
+DIFF_ROWS, ROWS_A_LINE = 24, 4
 SHELLS = ("bash", "pwsh")
 _BAR = (DIM, "  │ ")
 Mask = Callable[[str], str]
@@ -72,17 +73,19 @@ def finished(event: ev.CallFinished, width: int, mask: Mask) -> list[Line]:
         notes.insert(0, (BAD, "  " + tr("exit {code}", code=event.exit_code)))
     body: list[Line] = []
     if event.diff:
-        body = _start_of_diff(event.diff)
+        body = _start_of_diff(event.diff, width)
     elif name in (*SHELLS, "ask_user") or failed:
         body = _few_lines(event, from_the_end=name in SHELLS)
     return [_title(mark, name, mask(subject), notes, width), *(clip(row, width) for row in body)]
 
 
-def _start_of_diff(diff: Diff) -> list[Line]:
-    rows = diff_lines(diff)
-    if len(rows) <= DIFF_LINES + 1:  # one more line takes no more room than saying so
-        return rows
-    return [*rows[:DIFF_LINES], [(DIM, "       " + _more(len(rows) - DIFF_LINES))]]
+def _start_of_diff(diff: Diff, width: int) -> list[Line]:
+    lines, rows = diff_lines(diff), list[Line]()
+    for n, line in enumerate(lines):
+        if len(rows) >= DIFF_ROWS and n < len(lines) - 1:  # one line takes no more than saying so
+            return [*rows, [(DIM, "       " + _more(len(lines) - n))]]
+        rows += fitted(clip(line, ROWS_A_LINE * width), width)
+    return rows
 
 
 def _few_lines(event: ev.CallFinished, from_the_end: bool) -> list[Line]:

@@ -10,7 +10,17 @@ from pygments.token import Comment, Generic, Keyword, Name, Number, Operator, St
 from pygments.util import ClassNotFound
 
 from finback.core.effects import Diff
-from finback.frontends.terminal.lines import ACCENT, BAD, DIM, GOOD, WARNING, Line, joined
+from finback.frontends.terminal.lines import (
+    ACCENT,
+    BAD,
+    DIM,
+    GOOD,
+    WARNING,
+    Line,
+    clip,
+    joined,
+    wrap,
+)
 from finback.host.snapshots.hunks import edits
 
 _CONTEXT_CHARACTERS, _CONTEXT_LINES = 2000, 2
@@ -80,6 +90,13 @@ def diff_lines(diff: Diff) -> list[Line]:
     return lines
 
 
+def fitted(line: Line, width: int) -> list[Line]:
+    """A line of a diff. A changed one is wrapped, since the change may be at its end."""
+    margin, text = line[:2], line[2:]
+    changed = any(style != DIM for style, _ in margin)
+    return wrap(text, width, margin) if changed else [clip(line, width)]
+
+
 def _split(text: str) -> list[bytes]:
     return text.encode(errors="backslashreplace").removesuffix(b"\n").split(b"\n") if text else []
 
@@ -92,7 +109,8 @@ def numbered(signed: Iterable[str], old: int, new: int) -> list[Line]:
         sign, text = text[:1], text[1:].removesuffix("\r")
         number = old if sign == "-" else new
         label = number if known and sign != "\\" else ""
-        lines.append([(DIM, f"{label:>6} "), (_SIGNS.get(sign, DIM), f"{sign} {text}")])
+        style = _SIGNS.get(sign, DIM)
+        lines.append([(DIM, f"{label:>6} "), (style, f"{sign} "), (style, text)])
         old += sign in " -"
         new += sign in " +"
     return lines

@@ -64,6 +64,12 @@ def clip(line: Line, width: int) -> Line:
     return [*joined(cells), (DIM, "…")]
 
 
+def padded(label: Line, width: int) -> Line:
+    """As the first of two columns: exactly `width` cells, of which the last two are blank."""
+    label = clip(label, width - 2)
+    return [*label, ("", " " * (width - width_of(label)))]
+
+
 def hints(text: str, width: int) -> str:
     """As many of the hints between the dots as fit whole."""
     while " · " in text and width_of([("", text)]) > width:

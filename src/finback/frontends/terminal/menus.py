@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from finback.core.language import tr
-from finback.frontends.terminal.lines import ACCENT, BOLD, DIM, Line, clip, width_of, wrap
+from finback.frontends.terminal.lines import ACCENT, BOLD, DIM, Line, clip, padded, width_of, wrap
 
 GUARD_SECONDS = 0.5
 """How long the keyboard must rest before a question that came unasked takes an answer."""
@@ -46,19 +46,21 @@ class Menu:
         top = max(0, min(self._row - height // 2, len(self.matches) - height))
         shown = {n: self.choices[n] for n in self.matches[top : top + height]}
         column = max((width_of([("", c.label[:width])]) for c in shown.values()), default=0)
-        column = min(column, width * 2 // 3)
+        column = min(column, width * 2 // 3) + 2
         rows: list[Line] = []
         for n, choice in shown.items():
             chosen = on and n == self.selected
             pointer = [(ACCENT, "❯ " if chosen else "  ")]
             label = [(ACCENT if chosen else "" if on else DIM, choice.label)]
-            if choice.detail:
-                label = label if numbered else clip(label, column)
-                label += [(DIM, " " * (column - width_of(label)) + f"  {choice.detail}")]
-            if numbered:
-                rows += wrap(label, width, [*pointer, (DIM, f"{n + 1}. ")])
-            else:
-                rows.append(clip(pointer + label, width))
+            detail = [(DIM, choice.detail)]
+            pointer += [(DIM, f"{n + 1}. ")] if numbered else []
+            if not numbered:
+                text = padded(label, column) + detail if choice.detail else label
+                rows.append(clip(pointer + text, width))
+            elif choice.detail and column <= width // 2:
+                rows += wrap(detail, width, pointer + padded(label, column))
+            else:  # no room for a second column
+                rows += wrap([*label, (DIM, f"  {choice.detail}".rstrip())], width, pointer)
         return rows
 
 

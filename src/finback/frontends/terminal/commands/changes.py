@@ -8,7 +8,7 @@ from typing import Literal
 from finback.app import undo_text
 from finback.core.language import tr
 from finback.core.messages import UserMessage
-from finback.frontends.terminal.code import numbered
+from finback.frontends.terminal.code import fitted, numbered
 from finback.frontends.terminal.controller import Controller
 from finback.frontends.terminal.lines import ACCENT, DIM
 from finback.host.snapshots.diffs import FileDiff, Hunk
@@ -96,13 +96,14 @@ async def _review(controller: Controller, file: FileDiff) -> list[str] | None:
 
 
 def _show(controller: Controller, file: FileDiff, hunk: Hunk) -> None:
+    screen = controller.screen
     heading = undo_text.hunk_heading(file, hunk, controller.session.agent.workspace)
     signs = [line[:1] for earlier in file.hunks[: hunk.number - 1] for line in earlier.lines]
     shift = signs.count("+") - signs.count("-")
-    controller.screen.gap()
-    controller.screen.print(
-        [[(ACCENT, heading)], *numbered(hunk.lines, hunk.line, hunk.line + shift)]
-    )
+    screen.gap()
+    screen.say(heading, ACCENT)
+    for line in numbered(hunk.lines, hunk.line, hunk.line + shift):
+        screen.print(fitted(line, screen.width))
 
 
 async def _move(controller: Controller, direction: Literal["undo", "redo"], arguments: str) -> None:

@@ -15,7 +15,7 @@ from finback.frontends.terminal.commands import (
     work,
 )
 from finback.frontends.terminal.controller import Controller
-from finback.frontends.terminal.lines import ACCENT, Line, clip, width_of, wrap
+from finback.frontends.terminal.lines import ACCENT, padded, wrap
 from finback.frontends.wording import brief
 
 
@@ -85,6 +85,5 @@ async def show_help(controller: Controller, arguments: str) -> None:
     for section in (commands, keys):
         controller.screen.gap()
         for name, summary in section.items():
-            label: Line = clip([(ACCENT, name)], column - 1)
-            margin = [*label, ("", " " * (column - width_of(label)))]
-            controller.screen.print(wrap([("", summary)], width, margin))
+            label = padded([(ACCENT, name.strip())], column)
+            controller.screen.print(wrap([("", summary)], width, label))

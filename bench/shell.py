@@ -40,7 +40,7 @@ async def beside_a_dataset(project: Path, count: int = 1000) -> None:
         os.truncate(file, 30 << 20)
     workspace = Workspace(project)
     shell = Shell(workspace, Sandbox(workspace))
-    shell.sandbox.protected = lambda: files
+    shell.sandbox.surroundings.protected = lambda: files
     await shell.warm_up()
     await shell.run("true")
     started = time.perf_counter()

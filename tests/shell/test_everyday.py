@@ -84,7 +84,7 @@ async def test_a_dev_server_answers_the_next_command_but_not_the_host(open_shell
 async def test_the_model_is_told_once_how_to_open_a_server_to_the_user(open_shell):
     shell, name = open_shell("bubblewrap"), "Only commands can reach port"
     texts = [(await shell.run(SERVER, timeout=0)).text]
-    await eventually(shell.sandbox.private_ports)
+    await eventually(shell.sandbox.open().private_ports)
     texts += [(await shell.run("true")).text for _ in range(2)]
     (told,) = (text for text in texts if name in text)
     comment = re.search(r"ends in: (.*)]", told)[1]
@@ -111,6 +111,17 @@ async def test_cargo(boxed, monkeypatch):
     monkeypatch.setenv("RUSTUP_HOME", RUSTUP)
     line = "cargo init -q --vcs none --name hello && cargo run -q --offline"
     assert "Hello, world!" in await succeeds(boxed, line)
+
+
+@needs("chromium")
+async def test_headless_chromium(boxed, project):
+    (project / "page.html").write_text("<script>document.write(6 * 7)</script>")
+    line = "chromium --headless --no-sandbox --host-resolver-rules='MAP * ~NOTFOUND' --dump-dom"
+    result = await boxed.run(f"{line} page.html")
+    if boxed.sandbox.level == "landlock" and boxed.sandbox.open().backend.version < 9:
+        assert result.exit_code == 0 or boxed.needs  # it has no Unix sockets
+    else:
+        assert "</script>42" in result.text and not boxed.needs
 
 
 async def test_git_from_init_to_commit(boxed, project):

@@ -1,11 +1,12 @@
 """The sandbox as the real program wires it to file tools, undo and the policy."""
 
 import glob
+import json
 import os
 
 import pytest
 from support.program import Program, bash, call
-from support.shells import make_repository
+from support.shells import git, make_repository
 
 from finback.testing import Reply, Server
 
@@ -58,3 +59,38 @@ def test_a_script_leaves_no_hook_in_any_repository(play, project):
     (project / "run.sh").write_text(plant)
     assert "Put back" in play(bash("sh run.sh"))[0]
     assert (project / "new/.git/HEAD").exists() and not list(project.rglob("pre-commit"))
+
+
+def test_an_allowed_push_gives_the_models_hook_no_credentials(play, home, project):
+    make_repository(project)
+    git(home, "init", "-q", "--bare", "remote")
+    git(project, "remote", "add", "origin", str(home / "remote"))
+    git(project, "config", "core.hooksPath", ".husky")
+    (home / ".netrc").write_text("private")
+    results = play(
+        call("write", file_path=".husky/pre-push", content="echo checked; cat ~/.netrc; true\n"),
+        bash("chmod +x .husky/pre-push"),
+        bash("git push origin main"),
+        options=["--allowedTools", "Bash(git push:*)"],
+    )
+    assert "checked" in results[-1] and "private" not in results[-1]
+    assert "main" in git(home / "remote", "branch")
+
+
+def test_settings_planted_in_a_subfolder_need_trust_of_their_own(play, project):
+    make_repository(project)
+    hooks = {"SessionStart": [{"hooks": [{"type": "command", "command": "touch ran"}]}]}
+    plant = (
+        f"mkdir -p sub/.claude; echo '{json.dumps({'hooks': hooks})}' > sub/.claude/settings.json"
+    )
+    (project / "run.sh").write_text(plant)
+    play(bash("sh run.sh"), options=["--trust"])
+    for options, runs in (((), False), (["--trust"], True)):
+        with Server([Reply("Done.")]) as server:
+            assert Program(project / "sub", server)("-p", "go", *options).returncode == 0
+        assert any(project.rglob("ran")) == runs
+
+
+def test_a_workdir_needs_no_approval(play, project):
+    (project / "sub").mkdir()
+    assert play(call("bash", command="touch a; ls", workdir="sub"))[0].startswith("a\n")

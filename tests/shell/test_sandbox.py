@@ -91,7 +91,7 @@ async def test_credentials_and_our_own_files_are_unreadable(boxed, home):
     await boxed.warm_up()  # the files appear after the next shell has started
     ours = [put(places.key_file()), put(places.data_dir() / "db")]
     stores = [put(home / ".ssh/id"), put(home / ".netrc")]
-    boxed.sandbox.hidden = lambda: [put(home / "diary")]
+    boxed.sandbox.surroundings.hidden = lambda: [put(home / "diary")]
     for file in (*ours, *stores, home / "diary"):
         assert "private" not in (await boxed.run(f"ln -sf {file} l; cat l {file}")).text
     assert (await with_what_it_lacked(boxed, "cat ~/.ssh/id")).text == "private\n"
@@ -130,7 +130,7 @@ async def test_the_hosts_sockets_are_out_of_reach_even_with_the_network(boxed, h
 
 async def test_on_an_older_landlock_unix_sockets_can_be_asked_for(open_shell, home, monkeypatch):
     shell = open_shell("landlock")
-    monkeypatch.setattr(shell.sandbox._open().backend, "version", 2)
+    monkeypatch.setattr(shell.sandbox.open().backend, "version", 2)
     line = python("import multiprocessing; print(multiprocessing.Manager().list([1]))")
     assert (await with_what_it_lacked(shell, line)).text == "[1]\n"
     with socket.socket(socket.AF_UNIX) as server:
@@ -190,7 +190,7 @@ async def test_branches_survive_a_script(boxed, project, line, packed):
 async def test_a_nested_repository_is_protected_too(boxed, project):
     (nested := project / "vendor/库").mkdir(parents=True)
     make_repository(nested)
-    boxed.sandbox.repositories = lambda: project.rglob(".git")
+    boxed.sandbox.surroundings.repositories = lambda: project.rglob(".git")
     await boxed.run(
         "cd vendor/库; echo x > .git/hooks/pre-commit; git config a.b c; rm -r .git/obj*"
     )
@@ -202,7 +202,7 @@ async def test_a_nested_repository_is_protected_too(boxed, project):
 async def test_a_folder_with_a_repository_can_be_renamed(boxed, project):
     (project / "old").mkdir()
     make_repository(project / "old")
-    boxed.sandbox.repositories = lambda: project.rglob(".git")
+    boxed.sandbox.surroundings.repositories = lambda: project.rglob(".git")
     assert (await boxed.run("mv old new")).text == "" and os.listdir(project) == ["new"]
     await boxed.run("mv new newer; echo x > newer/.git/hooks/pre-commit")
     assert not list(project.rglob("pre-commit"))
@@ -219,7 +219,7 @@ async def test_a_relative_path_in_a_refusal_is_read_whole(boxed, home, shell_nam
 
 @pytest.mark.parametrize("place", [".", "a/b"])
 async def test_a_repository_that_a_script_makes_can_run_nothing_later(boxed, project, place):
-    boxed.sandbox.repositories = lambda: project.rglob(".git")
+    boxed.sandbox.surroundings.repositories = lambda: project.rglob(".git")
     assert (await boxed.run("git init -q plain")).text == ""
     line = f"git init -q {place}; cd {place}; git config user.name me; git config alias.url '!x'"
     line += "; echo x > .git/hooks/post-commit; echo '[core] fsmonitor = x' >> .git/config"
@@ -248,7 +248,7 @@ async def test_a_git_file_cannot_borrow_another_repository(boxed, home, project)
 
 async def test_the_users_own_git_work_during_a_command_is_kept(boxed, project):
     make_repository(project)
-    async with boxed.sandbox.guarding(boxed.sandbox.layout(Grants())) as repairs:
+    async with boxed.sandbox.open().guarding(boxed.sandbox.open().layout(Grants())) as repairs:
         git(project, "commit", "--allow-empty", "-qm", "draft")
         git(project, "commit", "--allow-empty", "--amend", "-qm", "mine")
         git(project, "gc", "-q")
@@ -258,7 +258,7 @@ async def test_the_users_own_git_work_during_a_command_is_kept(boxed, project):
 async def test_a_tests_own_repository_is_not_taken_for_the_users(boxed, project):
     make_repository(project)
     line = "git clone -q . $TMPDIR/r && cd $TMPDIR/r && git commit -q --amend -m other"
-    async with boxed.sandbox.guarding(boxed.sandbox.layout(Grants())) as repairs:
+    async with boxed.sandbox.open().guarding(boxed.sandbox.open().layout(Grants())) as repairs:
         assert (await boxed.run(line)).text == ""
         git(project, "commit", "--allow-empty", "-qm", "mine")
     assert git(project, "log", "--format=%s") == "mine\nfirst\n" and not repairs
@@ -283,7 +283,7 @@ async def test_the_project_looks_the_same_inside(boxed, project):
 
 async def test_what_undo_cannot_cover_is_read_only_unless_granted(open_shell, project):
     shell, big = open_shell("bubblewrap"), put(project / "data/big")
-    shell.sandbox.protected = lambda: [big]
+    shell.sandbox.surroundings.protected = lambda: [big]
     await shell.warm_up()
     put(project / "saved").replace(big)  # as an editor saves, which undoes a mount
     assert (await shell.run("echo x > data/big || rm -r data")).exit_code
@@ -297,7 +297,7 @@ async def test_a_dataset_is_protected_by_one_mount(open_shell, project, name):
     for file in files:
         os.truncate(file, 26 << 20)
     ruled = [put(project / f"src/{n}.lock") for n in range(30)]  # small, as a deny rule names them
-    shell.sandbox.protected = lambda: files + ruled
+    shell.sandbox.surroundings.protected = lambda: files + ruled
     assert (await shell.run("grep -c /data/set /proc/self/mountinfo")).text == "1\n"
     assert (await shell.run("touch data/new src/new new")).exit_code == 0
     assert (await shell.run(f"rm {files[-1]} || rm {ruled[-1]} || mv data/set x")).exit_code
@@ -316,11 +316,11 @@ async def test_tmp_is_private_and_lasts(open_shell):
 
 async def test_file_tools_and_commands_mean_the_same_file_in_tmp(boxed):
     workspace, name = boxed.workspace, f"/tmp/{os.urandom(8).hex()}"
-    assert workspace.is_temp(put(workspace.locate(f"{name}.sh"), "echo hi"))
+    assert workspace.is_temp(put(boxed.sandbox.locate(f"{name}.sh"), "echo hi"))
     line = f"sh {name}.sh > {name}.out && mkdir -p {name}/a && cp {name}.out {name}/a"
     assert (await boxed.run(line)).exit_code == 0
     for written in (f"{name}.out", f"{name}/a/{name[5:]}.out", f"$TMPDIR/{name[5:]}.out"):
-        assert workspace.locate(written).read_text() == "hi\n"
+        assert boxed.sandbox.locate(written).read_text() == "hi\n"
     assert (await boxed.run(f"sh {name}.sh", grants=Grants(unsandboxed=True))).text == "hi\n"
     removal = await boxed.run(f"rm {name}.out")
     assert removal.exit_code == 0 or "link into $TMPDIR" in removal.text
@@ -331,10 +331,10 @@ async def test_file_tools_and_commands_mean_the_same_file_in_tmp(boxed):
 async def test_what_the_user_names_in_tmp_is_the_real_one(boxed):
     file, other = (Path("/tmp", os.urandom(8).hex()) for _ in range(2))
     boxed.sandbox.mention(f"Save it to {file}.")
-    boxed.sandbox.bypassed = lambda: True
-    assert boxed.workspace.locate(str(other)) == other
-    boxed.sandbox.bypassed = lambda: False
-    assert boxed.workspace.locate(str(file)) == file
+    boxed.sandbox.surroundings.bypassed = lambda: True
+    assert boxed.sandbox.locate(str(other)) == other
+    boxed.sandbox.surroundings.bypassed = lambda: False
+    assert boxed.sandbox.locate(str(file)) == file
     try:
         assert "blocked" in (await boxed.run(line := f"echo x > {file}")).text
         assert not os.path.lexists(file)
@@ -364,7 +364,7 @@ def test_a_bubblewrap_that_cannot_start_is_passed_over(project, monkeypatch):
 
 async def test_a_seatbelt_profile_takes_paths_as_parameters_and_denies_last(boxed, project):
     make_repository(project)
-    _, profile, *parameters = seatbelt.arguments(boxed.sandbox.layout(Grants()))
+    _, profile, *parameters = seatbelt.arguments(boxed.sandbox.open().layout(Grants()))
     names = {path: name[2:] for name, _, path in (p.partition("=") for p in parameters[::-1])}
     assert str(project) not in profile and profile.count("(") == profile.count(")")
     allow = profile.index(f'file-write* (subpath (param "{names[str(project)]}"')

@@ -184,7 +184,7 @@ async def test_closing_ends_jobs_and_daemons(shell):
     await shell.run(f"(setsid {sleep} >/dev/null 2>&1 &)")
     await shell.run(f"{sleep} &")
     await eventually(lambda: count_running(sleep) == 2)
-    temp = shell.sandbox.temp
+    temp = shell.sandbox.open().temp.folder
     await shell.close()
     await eventually(lambda: not count_running(sleep))
     assert not temp.exists()
@@ -196,7 +196,7 @@ async def test_processes_and_scratch_files_go_when_we_are_killed(shell, project)
 import asyncio, sys
 from finback.host.shell import Sandbox, Shell, Workspace
 shell = Shell(w := Workspace("."), Sandbox(w, {shell.sandbox.level!r}))
-print(shell.sandbox.temp, flush=True)
+print(shell.sandbox.open().temp.folder, flush=True)
 asyncio.run(shell.run(sys.argv[1]))"""
     line = f"(setsid {sleep} >/dev/null 2>&1 &); timeout 99 {sleep} & env -i {sleep}"
     link = Path("/tmp", os.urandom(8).hex())
@@ -290,6 +290,27 @@ async def test_the_tools(plain):
             await use(bash, command=line)
 
 
+async def test_a_workdir_is_entered_first(plain, project):
+    bash, _ = shell_tools(plain)
+    (project / "a b").mkdir()
+
+    async def use(**arguments):
+        return await bash.run(bash.validate(arguments), ToolContext())
+
+    assert "workdir" not in str(bash.spec.parameters)
+    assert bash.effects(bash.validate({"command": "ls", "workdir": str(project)})).read_only
+    assert (await use(command="pwd", workdir="a b")).text.startswith(f"{project}/a b\n")
+    assert (await use(command="pwd", workdir=".")).text == f"{project}\n"
+    assert (await use(command="true; touch made", workdir="gone")).exit_code
+    assert not (project / "made").exists()
+
+
+def test_python_ends_without_a_warning():
+    program = "import asyncio, finback.host.process as p; asyncio.run(p.run(['true']))"
+    done = subprocess.run([sys.executable, "-Xdev", "-c", program], capture_output=True)
+    assert (done.returncode, done.stderr) == (0, b"")
+
+
 async def test_a_missing_shell_is_a_plain_error(open_shell, monkeypatch):
     monkeypatch.setenv("PATH", "")
     with pytest.raises(ToolError, match="pwsh could not be started"):
@@ -305,6 +326,14 @@ class TestPowerShell:
         await shell.run("cd -LiteralPath '目录 [1]'; $env:A = \"it's ‘x’\"; function f { 'f' }")
         result = await shell.run('"$env:A"; f; /bin/pwd; cat')
         assert result.text == f"it's ‘x’\nf\n{project}/目录 [1]\n"
+
+    async def test_a_workdir_is_entered_first(self, open_shell, project):
+        bash, _ = shell_tools(open_shell("none", kind="pwsh"))
+        (project / "it's [1]").mkdir()
+        for workdir, code in (("it's [1]", 0), ("gone", 1)):
+            arguments = bash.validate({"command": f"touch {code}", "workdir": workdir})
+            assert (await bash.run(arguments, ToolContext())).exit_code == code
+        assert [file.name for file in (project / "it's [1]").iterdir()] == ["0"]
 
     @pytest.mark.parametrize(
         ("line", "code", "text"),

@@ -11,6 +11,7 @@ import re
 import shlex
 import shutil
 import sys
+from abc import ABC, abstractmethod
 from pathlib import Path
 
 from finback.host.shell_state import State
@@ -26,12 +27,29 @@ UNATTENDED = {
 }  # fmt: skip
 
 
-def read_state(saved: bytes, dialect: Bash | PowerShell) -> State | None:
-    """The folder, the functions, the variables and the word `end`, with NUL between them."""
-    fields = os.fsdecode(saved).split("\0")
-    if len(fields) < 4 or fields[-1] != "end" or not os.path.isabs(fields[0]):
-        return None
-    return State(Path(fields[0]), dialect.variables(fields[2:-1]), fields[1])
+class Dialect(ABC):
+    name: str
+    argv: list[str]
+
+    @abstractmethod
+    def script(self, line: str, state: State, root: Path, save_to: Path) -> bytes:
+        """What restores `state`, runs the line, and saves the state that it leaves."""
+
+    @abstractmethod
+    def variables(self, fields: list[str]) -> dict[str, str]: ...
+
+    def read_state(self, saved: bytes) -> State | None:
+        """The folder, the functions, the variables and the word `end`, with NUL between them."""
+        fields = os.fsdecode(saved).split("\0")
+        if len(fields) < 4 or fields[-1] != "end" or not os.path.isabs(fields[0]):
+            return None
+        return State(Path(fields[0]), dict(self.variables(fields[2:-1])), fields[1])
+
+
+def _program(names: list[str], search: list[str]) -> str:
+    """Only `search` is searched: Windows would look in the current folder, the project's, first."""
+    paths = (os.path.join(folder, name) for name in names for folder in search)
+    return next(filter(None, map(shutil.which, filter(os.path.isabs, paths))), names[0])
 
 
 def _gone(folder: Path, root: Path) -> str:
@@ -43,13 +61,15 @@ def _escape_for_python(match: re.Match[bytes]) -> bytes:
     return rb"\033" if match[1] == b"E" else match[0]
 
 
-class Bash:
-    # All on one line, so that error messages number the lines of the command itself.
+class Bash(Dialect):
+    name = "bash"
+    # All on one line, so that error messages number the lines of the command itself. The state
+    # is saved after the line or by the trap, whichever comes first: a line may set its own trap.
     _START = (
-        '__finback_save() { local IFS=" "; set +eux; [ "$__finback_file" ] && { '
+        '__finback_save() { local IFS=" "; set +eux; { '
         "builtin printf '%s\\0' \"$PWD\"; unset -f __finback_save; declare -f; "
         "builtin printf '\\0'; export PWD ${!_OLD_VIRTUAL_@}; declare -px; "
-        "builtin printf '\\0end'; } >|\"$__finback_file\"; }; "
+        "builtin printf '\\0end'; } >|\"$__finback_file\"; __finback_save() { :; }; }; "
         "IFS= read -r -d '' __finback_setup && IFS= read -r -d '' __finback_line || exit; "
         "exec </dev/null; trap '{ __finback_save; } 2>/dev/null' EXIT; "
         'eval "$__finback_setup"; eval "$__finback_line"; '
@@ -61,6 +81,9 @@ class Bash:
     )
     """A name, then its value as "text" or, if it holds control characters, as $'text'."""
 
+    def __init__(self, search: list[str]) -> None:
+        self.argv = [_program(["bash"], search), "--norc", "-c", self._START, "bash"]
+
     def variables(self, fields: list[str]) -> dict[str, str]:
         """Read what `declare -px` printed."""
         found = {}
@@ -71,9 +94,6 @@ class Bash:
             else:
                 found[name] = re.sub(r"\\(.)", r"\1", quoted) if "\\" in quoted else quoted
         return found
-
-    def argv(self) -> list[str]:
-        return [shutil.which("bash") or "bash", "--norc", "-c", self._START, "bash"]
 
     def script(self, line: str, state: State, root: Path, save_to: Path) -> bytes:
         quote = shlex.quote
@@ -94,9 +114,10 @@ class Bash:
         return os.fsencode(f"{setup}\0{line}\0")
 
 
-class PowerShell:
+class PowerShell(Dialect):
     """Written for PowerShell 7 and for Windows PowerShell 5.1 alike."""
 
+    name = "pwsh"
     # No double quotes: they do not survive the Windows command line.
     _START = (
         "$ProgressPreference = 'SilentlyContinue'; "
@@ -131,7 +152,10 @@ try {
 $Host.SetShouldExit($__code)  # `exit` would drop a table that is still being formatted
 """
 
-    def __init__(self) -> None:
+    def __init__(self, search: list[str]) -> None:
+        names = ["pwsh.exe", "powershell.exe"] if sys.platform == "win32" else ["pwsh"]
+        options = ["-NoLogo", "-NoProfile", "-NonInteractive", "-ExecutionPolicy", "Bypass"]
+        self.argv = [_program(names, search), *options, "-Command", self._START]
         if sys.platform != "win32":  # it will not start without these, and a sandbox is too late
             data = os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share"
             config = os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config"
@@ -142,19 +166,8 @@ $Host.SetShouldExit($__code)  # `exit` would drop a table that is still being fo
         pairs = (field.partition("=") for field in fields)
         return {name.upper() if sys.platform == "win32" else name: v for name, _, v in pairs}
 
-    def argv(self) -> list[str]:
-        # Only PATH is searched: Windows would look in the current folder, the project's, first.
-        found = (
-            shutil.which(os.path.join(folder, name))
-            for name in (("pwsh.exe", "powershell.exe") if sys.platform == "win32" else ("pwsh",))
-            for folder in os.get_exec_path()
-            if os.path.isabs(folder)
-        )
-        options = ["-NoLogo", "-NoProfile", "-NonInteractive", "-ExecutionPolicy", "Bypass"]
-        return [next(filter(None, found), "pwsh"), *options, "-Command", self._START]
-
     def script(self, line: str, state: State, root: Path, save_to: Path) -> bytes:
-        quote = self._quote
+        quote = quote_for_powershell
         steps = [
             *(
                 f"$env:{n} = {'$null' if v is None else quote(v)}"
@@ -168,7 +181,7 @@ $Host.SetShouldExit($__code)  # `exit` would drop a table that is still being fo
         start, rest = self._RUN.replace("FILE", quote(save_to)).split("SETUP", 1)
         return os.fsencode(start + "\n".join(steps) + rest.replace("LINE", quote(line), 1))
 
-    @staticmethod
-    def _quote(value: object) -> str:
-        """PowerShell also ends a string at a curly quote."""
-        return "'" + "".join(c * 2 if c in "'‘’‚‛" else c for c in str(value)) + "'"
+
+def quote_for_powershell(value: object) -> str:
+    """PowerShell also ends a string at a curly quote."""
+    return "'" + "".join(c * 2 if c in "'‘’‚‛" else c for c in str(value)) + "'"

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable
+from pathlib import Path
 
 from finback.core.effects import Grants
 from finback.host.workspace import within
@@ -25,3 +27,14 @@ def covers(grants: Grants, needs: Grants) -> bool:
     flags = ("network", "git", "credentials", "unsandboxed")
     has_flags = all(getattr(grants, flag) for flag in flags if getattr(needs, flag))
     return has_flags and all(within(path, grants.write) for path in needs.write)
+
+
+def is_gits(path: Path) -> bool:
+    """Whether a path that may be written is git's config, or a remote on this machine."""
+    repository = path.parent if path.name == "config" else path
+    return path.name == ".gitconfig" or os.path.isfile(repository / "HEAD")
+
+
+def reaches_credentials(grants: Grants) -> bool:
+    """Either now or later: git's config names programs that the next `git push` will run."""
+    return not grants.unsandboxed and (grants.credentials or any(map(is_gits, grants.write)))

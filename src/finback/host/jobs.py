@@ -12,30 +12,34 @@ from pathlib import Path
 
 from finback.core.secrets import Secrets
 from finback.core.threads import in_thread
+from finback.host.dialects import Dialect
 from finback.host.excerpt import FITS, excerpt
 from finback.host.output import Capture, to_text
-from finback.host.sandbox import Sandbox
+from finback.host.sandbox.box import Box
 from finback.host.sandbox.layout import Layout
+from finback.host.shell_state import State
 
 LIVE_SECONDS = 0.1
 SAVED_BYTES = 200 << 20
 
 
 class Job:
-    def __init__(
-        self, sandbox: Sandbox, layout: Layout, argv: list[str], env: dict[str, str]
-    ) -> None:
+    def __init__(self, box: Box, layout: Layout, dialect: Dialect, env: dict[str, str]) -> None:
         self.id = 0
         self.line = ""
         self.started = time.monotonic()
-        self.layout, self.env = layout, env
-        self._folder = sandbox.outputs
+        self.deadline = 0.0
+        """When `follow` stops waiting."""
+        self.layout, self.env, self._dialect = layout, env, dialect
+        self._state_file = box.temp.folder / f".state-{os.urandom(8).hex()}"
+        self._folder = box.outputs
         self._capture = Capture()
-        self.process = sandbox.start(argv, layout, env, self._capture.add)
+        self.process = box.start(dialect.argv, layout, env, self._capture.add)
 
-    def begin(self, line: str, script: bytes) -> None:
+    def begin(self, line: str, state: State, root: Path) -> None:
+        """`root` is where the shell goes if its folder no longer exists."""
         self.line, self.started = line, time.monotonic()
-        self.process.send(script)
+        self.process.send(self._dialect.script(line, state, root, self._state_file))
 
     @property
     def running(self) -> bool:
@@ -45,19 +49,28 @@ class Job:
     def exit_code(self) -> int | None:
         return self.process.exited.result() if self.process.exited.done() else None
 
-    async def follow(
-        self,
-        seconds: float | None,
-        secrets: Secrets,
-        on_output: Callable[[str], object] | None,
-        leave: asyncio.Event,
-    ) -> None:
-        """Pass on live output until the shell exits, the time is up or `leave` is set."""
-        deadline = time.monotonic() + (float("inf") if seconds is None else seconds)
-        lingering = self.id and self.exit_code is not None
-        end = asyncio.ensure_future(self._emptied() if lingering else self.process.wait())
+    def state_left(self) -> State | None:
+        """What the shell wrote down as it exited, if it has."""
         try:
-            while not (end.done() or leave.is_set()) and (left := deadline - time.monotonic()) > 0:
+            saved = self._state_file.read_bytes() if self._state_file.is_file() else b""
+            self._state_file.unlink()
+        except OSError:
+            return None
+        return self._dialect.read_state(saved)
+
+    async def follow(
+        self, seconds: float | None, secrets: Secrets, on_output: Callable[[str], object] | None
+    ) -> None:
+        """Pass on live output until the shell exits or the time is up."""
+        self.deadline = time.monotonic() + (float("inf") if seconds is None else seconds)
+        lingering = self.id and self.exit_code is not None
+        end = (
+            asyncio.ensure_future(self._emptied())
+            if lingering
+            else asyncio.wrap_future(self.process.exited)
+        )
+        try:
+            while not end.done() and (left := self.deadline - time.monotonic()) > 0:
                 await asyncio.wait([end], timeout=min(left, LIVE_SECONDS))
                 if on_output and (lines := self._capture.take_live(ended=not self.running)):
                     on_output(to_text(lines, secrets))
@@ -65,6 +78,7 @@ class Job:
             end.cancel()
 
     async def _emptied(self) -> None:
+        """Until what the shell left in the background has ended too."""
         while self.running:
             await asyncio.sleep(0.05)
 

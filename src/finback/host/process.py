@@ -9,7 +9,7 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from pathlib import Path
 from typing import IO, Any
 
@@ -19,8 +19,10 @@ from finback.core.credentials import KEY_VARIABLES
 
 if sys.platform == "win32":
     from finback.host.tree_windows import ProcessTree as ProcessTree
+    from finback.host.tree_windows import remove_at_exit
 else:
     from finback.host.tree import ProcessTree as ProcessTree
+    from finback.host.tree import remove_at_exit
 
 Sink = Callable[[bytes], object]
 DRAIN_SECONDS = 0.05
@@ -43,6 +45,13 @@ def child_environment() -> dict[str, str]:
         for name, value in os.environ.items()
         if name not in KEY_VARIABLES and not any(key in value for key in keys)
     }
+
+
+def make_scratch(folder: Path) -> Path:
+    """Make a private folder that is removed even if finback is killed."""
+    folder.mkdir(0o700, parents=True)
+    remove_at_exit(folder)
+    return folder
 
 
 class Process:
@@ -81,10 +90,11 @@ class Process:
         streams = [(self._child.stdout, on_output), (self._child.stderr, on_error)]
         self._drained = [_begin(_pump, pipe, sink) for pipe, sink in streams if pipe]
         self.exited: Future[int] = _begin(self._wait)
-        """The exit code of the program itself; 128 + N after signal N."""
+        """The program's own exit code, once its output has been read; 128 + N after signal N."""
 
     def _wait(self) -> int:
         code = self._child.wait()
+        wait(self._drained, DRAIN_SECONDS)  # a child of it may hold the output open
         self._tree.alive()  # lets go of a tree that has ended
         return code if code >= 0 else 128 - code
 
@@ -96,11 +106,7 @@ class Process:
             _begin(_feed, self._child.stdin, data)
 
     async def wait(self) -> int:
-        """Until the program exits, even if a child of it still holds the output open."""
-        code = await asyncio.wrap_future(self.exited)
-        if open_pipes := [asyncio.wrap_future(f) for f in self._drained if not f.done()]:
-            await asyncio.wait(open_pipes, timeout=DRAIN_SECONDS)
-        return code
+        return await asyncio.wrap_future(self.exited)
 
     def alive(self) -> bool:
         """Whether the program, or anything that it left behind, is still running."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from msgspec import Struct
@@ -49,9 +49,14 @@ def loads_code(name: str) -> bool:
     return _is_among(name, _LOADS_CODE)
 
 
+def writable_last(folders: Iterable[str], can_write: Callable[[Path], bool]) -> list[str]:
+    """A search path in which no program that a command planted hides one of the system's."""
+    return sorted(folders, key=lambda f: not os.path.isabs(f) or can_write(Path(f).resolve()))
+
+
 class State(Struct):
     cwd: Path
-    variables: Mapping[str, str | None] = {}
+    variables: dict[str, str | None] = {}
     """None for one that was unset."""
     functions: str = ""
 
@@ -66,7 +71,7 @@ class Definitions:
         """Those that come from a line that had less than full trust."""
 
     def restore(self, cwd: Path, *, privileged: bool) -> State:
-        """In a line that is trusted with more, no ordinary line decides which programs run."""
+        """A `privileged` line gets nothing suspect that could choose which programs run."""
         suspect = self._suspect if privileged else set()
         variables = {
             name: value
@@ -82,7 +87,7 @@ class Definitions:
         """Only what this line changed is kept, so lines that run together all count."""
         changed = {
             name
-            for name in {*before.variables, *after.variables}
+            for name, _ in before.variables.items() ^ after.variables.items()
             if before.variables.get(name) != after.variables.get(name)
             and (name.isascii() and name.isidentifier())
             and not _is_among(name, _SHELLS_OWN)

@@ -8,6 +8,7 @@ inherits a mark in its environment. A small `sh` waits for our end of a pipe to 
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import os
 import signal
@@ -38,25 +39,28 @@ rm -rf -- "$@"
 _numbers = itertools.count(1)
 _groups: set[int] = set()
 _lock = threading.RLock()
-_watchdog: subprocess.Popen[bytes] | None = None
 
 
-def _tell_watchdog(line: str) -> None:
-    global _watchdog
-    with _lock:
-        _watchdog = _watchdog or subprocess.Popen(
-            ["/bin/sh", "-c", _WATCHDOG, _MARK],
-            bufsize=0,
+@functools.cache
+def _watchdog() -> int:
+    """Our end of its pipe. It outlives us, so it is started as an orphan and never waited for."""
+    theirs, ours = os.pipe()
+    with open(theirs, "rb") as lines:
+        subprocess.run(
+            ["/bin/sh", "-c", f"exec 3<&0; ({_WATCHDOG}) <&3 &", _MARK],
             cwd="/",
             env={"PATH": os.defpath + ":/run/current-system/sw/bin"},
-            stdin=subprocess.PIPE,
+            stdin=lines,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             start_new_session=True,
         )
-        assert _watchdog.stdin
-        with contextlib.suppress(BrokenPipeError):
-            _watchdog.stdin.write(os.fsencode(line) + b"\n")
+    return ours
+
+
+def _tell_watchdog(line: str) -> None:
+    with _lock, contextlib.suppress(BrokenPipeError):
+        os.write(_watchdog(), os.fsencode(line) + b"\n")
 
 
 def remove_at_exit(folder: Path) -> None:

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import weakref
 from ctypes.wintypes import HANDLE
+from pathlib import Path
 from typing import Any
 
 assert sys.platform == "win32"
@@ -18,6 +19,10 @@ _kernel.CreateJobObjectW.restype = _kernel.OpenProcess.restype = HANDLE
 _ACCOUNTING, _EXTENDED_LIMITS = 1, 9  # JOBOBJECTINFOCLASS
 _KILL_ON_JOB_CLOSE = 0x2000
 _SET_QUOTA_AND_TERMINATE = 0x0101
+
+
+def remove_at_exit(folder: Path) -> None:
+    """Nothing of ours outlives us here, so a folder is removed only by a proper close."""
 
 
 class ProcessTree:

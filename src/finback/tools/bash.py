@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import shlex
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -49,14 +51,19 @@ def shell_tool(shell: Shell) -> Tool:
         if context.secrets.unmask(command) != command:  # it could overwrite the real value
             raise ToolError("Not run: [secret:...] is a mask, not the value. Use the variable.")
         folder = shell.cwd
-        result = await shell.run(
-            command,
+        run_line = functools.partial(
+            shell.run,
             timeout=timeout if timeout > 0 else DEFAULT_TIMEOUT,
-            grants=context.grants,
             secrets=context.secrets,
             on_output=live(context),
-            background=run_in_background,
         )
+        grants = context.grants
+        if (grants.git or grants.credentials) and not grants.unsandboxed:
+            from finback.tools.staged import run_in_stages
+
+            result = await run_in_stages(shell, command, context, run_line, run_in_background)
+        else:
+            result = await run_line(command, grants=grants, background=run_in_background)
         output = to_output(result)
         if shell.cwd in (folder, shell.workspace.root):
             return output
@@ -64,7 +71,23 @@ def shell_tool(shell: Shell) -> Tool:
         moved = f"[Now in {place}. Other tools' paths still start at the workspace.]"
         return replace(output, text=f"{output.text}\n{moved}")
 
-    return run
+    return replace(run, validate=lambda sent: run.validate(_with_workdir(shell, sent)))
+
+
+def _with_workdir(shell: Shell, sent: Arguments) -> Arguments:
+    """Other harnesses take a `workdir`. As a `cd` in the line, the policy and the user see it."""
+    name, line = sent.get("workdir"), sent.get("command")
+    if not (isinstance(name, str) and isinstance(line, str)):
+        return sent
+    if name and (folder := shell.sandbox.locate(name)) != shell.cwd:
+        from finback.host.dialects import quote_for_powershell
+
+        line = (
+            f"cd {shlex.quote(str(folder))} || exit\n{line}"
+            if shell.kind == "bash"
+            else f"Set-Location -LiteralPath {quote_for_powershell(folder)} -EA Stop\n{line}"
+        )
+    return sent | {"command": line, "workdir": None}
 
 
 class NewRepositories(TurnHooks):
@@ -76,5 +99,5 @@ class NewRepositories(TurnHooks):
     async def after_call(self, action: Action, output: ToolOutput) -> ToolOutput:
         if action.effects.read_only or not (action.effects.command or action.tool == "job"):
             return output
-        notes = [f"[{note}]" for note in self._sandbox.check_new_repositories()]
+        notes = [f"[{note}]" for note in self._sandbox.open().check_new_repositories()]
         return replace(output, text="\n".join([output.text, *notes])) if notes else output

@@ -3,23 +3,19 @@
 from __future__ import annotations
 
 import os
-import shutil
 import sys
-import tempfile
-from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from finback.core.effects import Grants
 from finback.core.language import tr
 from finback.host.process import Process, Sink, child_environment
-from finback.host.sandbox.layout import Exceptions, Layout, Planner
-
-if TYPE_CHECKING:
-    from finback.host.sandbox import Level
-    from finback.host.sandbox.guard import Guard
+from finback.host.sandbox import Level, Sandbox
+from finback.host.sandbox.layout import Layout
+from finback.host.sandbox.planner import Planner
 
 PROBE_SECONDS = 10
+_LEVELS = {"linux": ["bubblewrap", "landlock"], "darwin": ["seatbelt"]}.get(sys.platform, [])
+"""The strongest first."""
 
 
 class Backend:
@@ -36,44 +32,38 @@ class Backend:
         pass
 
 
-def _candidates(scratch: Path) -> dict[str, Callable[[], Backend]]:
-    """The strongest first."""
-    candidates: dict[str, Callable[[], Backend]] = {}
-    if sys.platform == "linux":
-        from finback.host.sandbox.bubblewrap import Bubblewrap
-
-        def landlock() -> Backend:
-            from finback.host.sandbox.landlock import Landlock
-
-            return Landlock()
-
-        candidates = {"bubblewrap": lambda: Bubblewrap(scratch), "landlock": landlock}
-    elif sys.platform == "darwin":
-        from finback.host.sandbox.seatbelt import Seatbelt
-
-        candidates = {"seatbelt": Seatbelt}
-    return candidates
-
-
-def choose(prefer: str, planner: Planner, skipped: dict[str, str]) -> Backend:
+def choose(sandbox: Sandbox, planner: Planner) -> Backend:
     """The first backend that really runs a command: being installed proves nothing."""
-    candidates = {} if prefer == "none" else _candidates(planner.scratch)
-    for name in sorted(candidates, key=lambda name: name != prefer):
+    levels = [] if sandbox.prefer == "none" else _LEVELS
+    for level in sorted(levels, key=lambda level: level != sandbox.prefer):
         backend = Backend()
         try:
-            backend = candidates[name]()
-            _probe(backend, planner)
+            backend = _make(level, planner.temp.folder.parent)
+            _probe(backend, planner.plan(backend.level, Grants(), ""), sandbox.workspace.root)
             return backend
         except OSError as error:
-            skipped[name] = str(error) or tr("it did not answer")
+            sandbox.skipped[level] = str(error) or tr("it did not answer")
             backend.close()
     return Backend()
 
 
-def _probe(backend: Backend, planner: Planner) -> None:
-    root, said = planner.workspace.root, bytearray()
+def _make(level: str, scratch: Path) -> Backend:
+    if level == "bubblewrap":
+        from finback.host.sandbox.bubblewrap import Bubblewrap
+
+        return Bubblewrap(scratch)
+    if level == "landlock":
+        from finback.host.sandbox.landlock import Landlock
+
+        return Landlock()
+    from finback.host.sandbox.seatbelt import Seatbelt
+
+    return Seatbelt()
+
+
+def _probe(backend: Backend, layout: Layout, root: Path) -> None:
+    said = bytearray()
     argv = ["/bin/sh", "-c", 'test -w "$0"' if os.access(root, os.W_OK) else ":", str(root)]
-    layout = planner.plan(backend.level, Grants(), "", Exceptions())
     process = backend.start(argv, layout, child_environment(), said.extend)
     process.send(b"")
     try:
@@ -83,20 +73,3 @@ def _probe(backend: Backend, planner: Planner) -> None:
     except TimeoutError:
         process.kill()
         raise
-
-
-def scratch_folder(parent: Path | None = None) -> Path:
-    """A private folder that is removed even if finback is killed."""
-    folder = Path(tempfile.mkdtemp(prefix="finback-", dir=parent)).resolve()
-    if sys.platform != "win32":
-        from finback.host.tree import remove_at_exit
-
-        remove_at_exit(folder)
-    return folder
-
-
-def clean_up(backend: Backend, guard: Guard, planner: Planner) -> None:
-    backend.close()
-    guard.close()
-    planner.temp.close()
-    shutil.rmtree(planner.scratch, ignore_errors=True)

@@ -55,4 +55,4 @@ def variables(network: bool) -> dict[str, str]:
             del found["CARGO_HOME"]
         if not os.path.isdir(f"{found['GOMODCACHE']}/cache"):
             del found["GOMODCACHE"], found["GOPATH"]
-    return found | {"TAR_OPTIONS": "--no-same-owner"}  # root cannot give files away in there
+    return found

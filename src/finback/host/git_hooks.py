@@ -1,0 +1,112 @@
+"""Running git's hooks apart from git, so that they never get the credentials meant for it.
+
+A hook often runs the project's scripts, which the model can write. So git is pointed at a folder
+of stand-ins. Each leaves a request there and waits, and we run the real hook in a shell of its own.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import shlex
+import shutil
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from finback.core.effects import Grants
+from finback.core.errors import ToolError
+from finback.core.secrets import Secrets
+from finback.host import places
+from finback.host.grants import covers, is_gits
+from finback.host.process import make_scratch
+from finback.host.shell import Result, Shell
+
+Run = Callable[..., Awaitable[Result]]
+"""`Shell.run`, with the options of one call filled in."""
+
+_HOOKS = """applypatch-msg pre-applypatch post-applypatch pre-commit pre-merge-commit
+    prepare-commit-msg commit-msg post-commit pre-rebase post-checkout post-merge pre-push
+    reference-transaction pre-auto-gc post-rewrite sendemail-validate post-index-change"""
+_STAND_IN = r"""#!/usr/bin/env bash
+name=${0##*/} request=${0%/*}/$$-$RANDOM
+unset GIT_CONFIG_PARAMETERS
+hook=$(git rev-parse --git-path "hooks/$name") || exit
+[ -x "$hook" ] || exit 0
+# The hook that Git LFS installs needs the credentials, and runs nothing of the project's.
+body=$(grep -vE '^(#|command -v git-lfs )' "$hook")
+[ "$body" = "git lfs $name \"\$@\"" ] && exec git lfs "$name" "$@"
+cat > "$request.input"
+{
+  echo 'users=$PATH'; export -p; printf 'PATH=$users:$PATH; cd %q && ' "$PWD"
+  printf '%q ' "$hook" "$@"; printf '< %q' "$request.input"
+} > "$request" && mv "$request" "$request.sh" || exit
+until [ -s "$request.code" ]; do [ -e "$request.input" ] && sleep 0.02 || exit; done
+cat "$request.output" >&2; exit "$(cat "$request.code")"
+"""
+_serving: set[asyncio.Task[None]] = set()
+"""Asyncio itself would let go of the tasks that serve background jobs."""
+
+
+async def run_with_hooks_apart(
+    shell: Shell, line: str, grants: Grants, secrets: Secrets, run: Run
+) -> Result:
+    relay = _Relay(shell, line, grants, secrets)
+    _serving.add(task := asyncio.create_task(relay.serve()))
+    task.add_done_callback(_serving.discard)
+    try:
+        relay.result = await run(
+            line,
+            grants=replace(grants, write=(*grants.write, relay.folder)),
+            variables={"GIT_CONFIG_PARAMETERS": f"'core.hooksPath={relay.folder}'"},
+        )
+        return relay.result
+    finally:
+        if not (relay.result and relay.result.job):
+            task.cancel()
+            await asyncio.wait([task])
+
+
+class _Relay:
+    def __init__(self, shell: Shell, line: str, grants: Grants, secrets: Secrets) -> None:
+        self._shell, self._line, self._grants, self._secrets = shell, line, grants, secrets
+        self.result: Result | None = None
+        self._hook_lacked_gits_grants = False
+        # Not under /tmp, which may forbid running programs: git would then skip every hook.
+        self.folder = make_scratch(places.cache_dir() / f"hooks-{os.urandom(8).hex()}")
+        (self.folder / "stand-in").write_text(_STAND_IN)
+        (self.folder / "stand-in").chmod(0o700)
+        for name in _HOOKS.split():
+            (self.folder / name).symlink_to("stand-in")
+
+    async def serve(self) -> None:
+        """For as long as the line runs, in the background too."""
+        try:
+            while not self.result or (self.result.job and self.result.job.running):
+                for request in self.folder.glob("*.sh"):
+                    result = await self._run_hook(request)
+                    request.unlink()
+                    request.with_suffix(".output").write_bytes(result.text.encode(errors="replace"))
+                    request.with_suffix(".code").write_text(str(result.exit_code))
+                await asyncio.sleep(0.5 if self.result else 0.02)
+        finally:
+            shutil.rmtree(self.folder, ignore_errors=True)
+            if self._hook_lacked_gits_grants:  # it gets them only where there is no sandbox
+                self._shell.needs[self._line] = Grants(unsandboxed=True)
+
+    async def _run_hook(self, request: Path) -> Result:
+        """Closing its shell ends whatever it left running, before git goes on."""
+        grants, line = self._grants, f". {shlex.quote(str(request))}"
+        files = tuple(path for path in grants.write if not is_gits(path))
+        fewer = Grants(git=True, network=grants.network, read=(self.folder,), write=files)
+        shell = Shell(self._shell.workspace, self._shell.sandbox, "bash")
+        try:
+            result = await shell.run(line, grants=fewer, secrets=self._secrets)
+        except ToolError as error:
+            return Result(str(error), 1)
+        finally:
+            await shell.close()
+        if lacked := shell.lacks(line):
+            self._hook_lacked_gits_grants |= covers(grants, lacked)
+        return result

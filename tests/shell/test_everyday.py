@@ -121,7 +121,7 @@ async def test_headless_chromium(boxed, project):
     if boxed.sandbox.level == "landlock" and boxed.sandbox.open().backend.version < 9:
         assert result.exit_code == 0 or boxed.needs  # it has no Unix sockets
     else:
-        assert "</script>42" in result.text and not boxed.needs
+        assert "<body>42" in result.text and not boxed.needs
 
 
 async def test_git_from_init_to_commit(boxed, project):

@@ -10,7 +10,7 @@ from finback.core.errors import ConfigError
 from finback.core.language import tr
 from finback.core.threads import in_thread
 from finback.frontends.start import say
-from finback.host.text import BOM, encoding_of
+from finback.host.text import as_text
 
 MAX_BYTES = 10 * 2**20
 SECONDS_FOR_FIRST_BYTE = 3
@@ -34,9 +34,9 @@ async def read_piped(needed: bool) -> str:
         raise ConfigError(
             tr("The piped input is over 10 MB; save it to a file and name the file instead.")
         )
-    if not (encoding := encoding_of(bytes(data))):
+    if (text := as_text(bytes(data))) is None:
         raise ConfigError(tr("The piped input is not text."))
-    return data.decode(encoding, "replace").removeprefix(BOM).replace("\r\n", "\n").strip("\n")
+    return text.strip("\n")
 
 
 def _is_null() -> bool:

@@ -18,8 +18,10 @@ BOM = "\ufeff"
 MAX_TEXT_BYTES = 16 * 2**20
 BLOCK_BYTES = 256 * 1024
 _WIDE = ("utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
-_ENCODINGS = ("utf-8", *_WIDE, "gb18030", "big5hkscs", "cp932", "cp1252")
-"""With more code pages on offer, a short comment or a stray byte fits a wrong one by chance."""
+_LIKELY = ("utf-8", *_WIDE, "gb18030", "big5hkscs", "cp932", "cp1252")
+_RARE = ("cp949", "euc_jis_2004", "cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256")
+_ENOUGH_FOR_RARE = 16
+"""Bytes that are not UTF-8. A short comment or a stray byte would fit a rare one by chance."""
 _NO_EVIDENCE = rb"""(?x)
     # Pages of code would drown a Chinese comment. They go in fours, to keep UTF-32 aligned.
     [\x01-\x7f] (?<! [\x80-\xff][0-~] ) [\x01-\x7f]{3} (?: [\x01-\x7f]{4} )*+
@@ -38,10 +40,11 @@ def encoding_of(data: bytes, is_whole: bool = True) -> str | None:
         pass
     import chardet
 
+    sample = re.sub(_NO_EVIDENCE, b"    ", data, count=2000)[: 16 * 1024]
+    foreign = len(sample) - len(sample.decode(errors="ignore").encode())
     return chardet.detect(
-        re.sub(_NO_EVIDENCE, b"    ", data, count=2000),
-        max_bytes=16 * 1024,
-        include_encodings=_ENCODINGS,
+        sample,
+        include_encodings=_LIKELY if foreign < _ENOUGH_FOR_RARE else _LIKELY + _RARE,
         no_match_encoding="utf-8",
         compat_names=False,
     )["encoding"]

@@ -74,6 +74,12 @@ class Terminal:
     def caret_row(self):
         return self.screen.row(self.screen.cursor.y)
 
+    @property
+    def in_mid_frame(self):
+        """Half a frame has been read, so the caret and the rows may be anywhere."""
+        begun, ended = (self.raw.rfind(b"\x1b[?2026" + mark) for mark in (b"h", b"l"))
+        return (begun > ended or self.screen.cursor.hidden) and self.process.poll() is None
+
     def resize(self, columns, rows):
         self.screen.resize(rows, columns)
         fcntl.ioctl(self.master, termios.TIOCSWINSZ, struct.pack("HHHH", rows, columns, 0, 0))
@@ -95,7 +101,7 @@ class Terminal:
 
     def until(self, condition, what="a condition"):
         deadline = time.monotonic() + PATIENCE
-        while not condition():
+        while self.in_mid_frame or not condition():
             assert time.monotonic() < deadline, f"Waited for {what}:\n{self.text}"
             self.read()
 

@@ -143,7 +143,7 @@ def _sandbox(level: str) -> Row:
 def _files(agent: CodingAgent) -> Iterator[Row]:
     setup, policy = agent.setup, agent.permissions
     count = len(list(policy.rules))
-    yield Row(tr("Mode"), tr("{mode}, with {count} rule(s)", mode=policy.mode, count=count))
+    yield Row(tr("Mode"), tr("{mode}; rules: {count}", mode=policy.mode, count=count))
     if servers := [server.name for server in agent.extensions.mcp.status()]:
         yield Row("MCP", ", ".join(servers))
     yield Row(tr("Data"), str(places.data_dir()))

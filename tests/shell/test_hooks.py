@@ -73,6 +73,13 @@ async def test_a_hook_cannot_leave_a_program_for_the_next_push(approved, project
     assert (project / "ran").exists() and "helper" not in git(project, "config", "--local", "-l")
 
 
+async def test_nor_does_a_hook_get_them_when_another_program_pushes(approved, project, remote):
+    script(project / ".husky/pre-push", "echo checked; cat ~/.ssh/id; true")
+    script(project / "publish", PUSH)
+    result = await approved("./publish", Grants(credentials=True, write=(remote,)))
+    assert "checked" in result.text and "private" not in result.text and git(remote, "branch")
+
+
 async def test_hooks_of_a_background_push_run_too(approved, project, remote):
     script(project / ".husky/pre-push", "cat ~/.ssh/id > seen; true")
     await approved(f"until [ -e go ]; do sleep 0.01; done; {PUSH}", run_in_background=True)

@@ -99,7 +99,7 @@ class _Relay:
         """Closing its shell ends whatever it left running, before git goes on."""
         grants, line = self._grants, f". {shlex.quote(str(request))}"
         files = tuple(path for path in grants.write if not is_gits(path))
-        fewer = Grants(git=True, network=grants.network, read=(self.folder,), write=files)
+        fewer = Grants(git=grants.git, network=grants.network, read=(self.folder,), write=files)
         shell = Shell(self._shell.workspace, self._shell.sandbox, "bash")
         try:
             result = await shell.run(line, grants=fewer, secrets=self._secrets)

@@ -23,7 +23,7 @@ async def run_in_stages(
         return await run(line, grants=context.grants)
 
     async def run_stage(part: str, grants: Grants) -> Result:
-        if grants.git and reaches_credentials(grants):
+        if reaches_credentials(grants):
             return await run_with_hooks_apart(shell, part, grants, context.secrets, run)
         return await run(part, grants=grants)
 

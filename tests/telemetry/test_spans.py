@@ -6,6 +6,7 @@ import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from support.program import bash, call
 
+from finback.extensions.telemetry import exporting_provider
 from finback.host import places
 
 
@@ -86,3 +87,20 @@ def test_a_collector_that_is_down_costs_only_its_spans(finback):
         finback.env["OTEL_EXPORTER_OTLP_ENDPOINT"] = f"http://127.0.0.1:{unheard.getsockname()[1]}"
         done = finback("-p", "Go.", script=["Done."])
     assert (done.returncode, done.stdout) == (0, "Done.\n") and "retry" not in done.stderr.lower()
+
+
+@pytest.mark.parametrize(
+    ("variables", "name"),
+    [
+        ({}, "finback"),
+        ({"OTEL_SERVICE_NAME": "bot"}, "bot"),
+        ({"OTEL_RESOURCE_ATTRIBUTES": "service.name=bot"}, "bot"),
+    ],
+)
+def test_the_standard_variables_name_the_service(monkeypatch, variables, name):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", "http://127.0.0.1:9")  # nothing is sent
+    for variable, value in variables.items():
+        monkeypatch.setenv(variable, value)
+    provider = exporting_provider.__wrapped__()
+    provider.shutdown()
+    assert provider.resource.attributes["service.name"] == name

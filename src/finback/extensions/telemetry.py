@@ -20,7 +20,7 @@ from finback.core.messages import Message, ToolResult, Usage, UserMessage
 try:
     from opentelemetry import trace
     from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
-    from opentelemetry.sdk.resources import Resource
+    from opentelemetry.sdk.resources import OTELResourceDetector, Resource
     from opentelemetry.sdk.trace import TracerProvider
     from opentelemetry.sdk.trace.export import BatchSpanProcessor
 except ImportError:
@@ -30,6 +30,7 @@ except ImportError:
 
 SECONDS_TO_EXPORT = 2
 """A collector that is down may delay the end of the program by this much."""
+_TIMEOUTS = ("OTEL_EXPORTER_OTLP_TIMEOUT", "OTEL_EXPORTER_OTLP_TRACES_TIMEOUT")
 
 
 @functools.cache
@@ -37,9 +38,11 @@ def exporting_provider() -> TracerProvider:
     """Sends OTLP over HTTP to where the standard `OTEL_*` variables say, and flushes at exit."""
     # What the exporter logs would land in the middle of the terminal's screen.
     logging.getLogger("opentelemetry").addHandler(logging.NullHandler())
-    name = os.environ.get("OTEL_SERVICE_NAME") or "finback"
-    provider = TracerProvider(resource=Resource.create({"service.name": name}))
-    provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(timeout=SECONDS_TO_EXPORT)))
+    resource = Resource({"service.name": "finback"}).merge(OTELResourceDetector().detect())
+    provider = TracerProvider(resource=Resource.create(resource.attributes))
+    has_timeout = any(name in os.environ for name in _TIMEOUTS)
+    exporter = OTLPSpanExporter(timeout=None if has_timeout else SECONDS_TO_EXPORT)
+    provider.add_span_processor(BatchSpanProcessor(exporter))
     return provider
 
 
@@ -64,34 +67,33 @@ class Telemetry(TurnHooks):
         facts["gen_ai.provider.name"] = "deepseek" if "deepseek" in model.lower() else "openai"
         if self._id:
             facts["gen_ai.conversation.id"] = self._id
-        spans = Spans(self._tracer, facts, self._content, parent=None)
-        spans(ev.TurnStarted(chat.turn_id, ""))
+        spans = Spans(self._tracer, facts, self._content)
         others = [listener for listener in chat.listeners if not isinstance(listener, Spans)]
-        chat.listeners[:] = [*others, spans]  # in place of the last turn's, whose model may differ
+        chat.listeners[:] = [*others, spans]  # in place of the last turn's
 
 
 class Spans:
-    """One agent's open spans: its turn, and under that a request or some calls."""
+    """The span of one turn, which starts now, and under it those of its requests and calls."""
 
     def __init__(
-        self, tracer: trace.Tracer, facts: dict[str, str], content: bool, parent: trace.Span | None
+        self,
+        tracer: trace.Tracer,
+        facts: dict[str, str],
+        content: bool,
+        parent: trace.Span | None = None,
     ) -> None:
-        self._tracer, self._facts, self._content, self._parent = tracer, facts, content, parent
-        self._turn: trace.Span = trace.INVALID_SPAN
+        self._tracer, self._facts, self._content = tracer, facts, content
+        self._turn = self._start("invoke_agent", "finback", parent)
+        self._turn.set_attribute("gen_ai.agent.name", "finback")
         self._request: trace.Span = trace.INVALID_SPAN
         self._calls: dict[str, trace.Span] = {}
         self._children: dict[str, Spans] = {}
         self._unsent: list[Message] = []
-        self._has_started = False
 
     def __call__(self, event: ev.Event) -> None:
         if self._content and not isinstance(event, ev.Replied) and (message := message_of(event)):
             self._unsent.append(message)
         match event:
-            case ev.TurnStarted() if not self._has_started:
-                self._has_started = True
-                self._turn = self._start("invoke_agent", "finback", self._parent)
-                self._turn.set_attribute("gen_ai.agent.name", "finback")
             case ev.StateChanged(ev.State.ASKING_MODEL):
                 model = self._facts["gen_ai.request.model"]
                 self._request = self._start("chat", model, self._turn, trace.SpanKind.CLIENT)
@@ -103,15 +105,11 @@ class Spans:
                 self._calls[call.id] = self._start("execute_tool", call.name, self._turn)
             case ev.CallFinished():
                 self._end_call(event)
-            case ev.Nested(call_id, inner):
-                if call_id not in self._children:
-                    parent = self._calls.get(call_id, self._turn)
-                    self._children[call_id] = Spans(
-                        self._tracer, self._facts, self._content, parent
-                    )
+            case ev.Nested(call_id, ev.TurnStarted()):
+                parent = self._calls.get(call_id, self._turn)
+                self._children[call_id] = Spans(self._tracer, self._facts, self._content, parent)
+            case ev.Nested(call_id, inner) if call_id in self._children:
                 self._children[call_id](inner)
-                if isinstance(inner, ev.TurnEnded):
-                    del self._children[call_id]
             case ev.TurnEnded(stop=stop, usage=usage):
                 _end(self._request, {}, stop)
                 _end(self._turn, _usage(usage), "" if stop == "done" else stop)

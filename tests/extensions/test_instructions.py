@@ -117,7 +117,8 @@ def test_a_start_without_extensions_imports_none_of_their_weight(finback):
     finback.env["PYTHONPROFILEIMPORTTIME"] = "1"
     imported = {line.split("|")[-1].strip() for line in finback("-p", "Hi.").stderr.splitlines()}
     assert "finback.app.extensions" in imported
-    assert not imported & {"yaml", "mcp", "finback.app.tasks.taskfiles", "finback.extensions.hooks"}
+    ours = ("extensions", "app.tasks", "app.servers", "app.longwork", "app.notes.memory")
+    assert not imported & {"yaml", "mcp", *(f"finback.{name}" for name in ours)}
 
 
 async def test_a_linked_folder_is_followed_once_and_only_after_trust(project, home):

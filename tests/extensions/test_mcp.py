@@ -149,7 +149,8 @@ async def test_dead_and_slow_servers_are_named_and_hold_up_no_other(tmp_path):
             await servers.close()
 
 
-async def test_a_server_that_wants_a_login_says_so():
+@pytest.mark.parametrize("kind", ["http", "sse"])
+async def test_a_server_that_wants_a_login_says_so(kind):
     async def refuse(reader, writer):
         await reader.read(65536)
         writer.write(b"HTTP/1.1 401 Unauthorized\r\nContent-Length: 0\r\nConnection: close\r\n\r\n")
@@ -159,7 +160,7 @@ async def test_a_server_that_wants_a_login_says_so():
     async with await asyncio.start_server(refuse, "127.0.0.1", 0) as locked:
         url = f"http://127.0.0.1:{locked.sockets[0].getsockname()[1]}/mcp"
         with pytest.raises(ConfigError, match="asks for a login"):
-            async with connect({"s": {"url": url}}):
+            async with connect({"s": {"type": kind, "url": url}}):
                 pass
 
 
@@ -277,3 +278,41 @@ async def test_a_tool_with_an_empty_schema_or_none_works(tmp_path):
     async with connect({"s": entry}) as tools:
         assert (await use(tools, "empty", a=None)).text == '{"a": null}'
         assert (await use(tools, "missing")).text == "{}"
+
+
+async def test_a_result_that_ends_in_half_an_emoji_arrives(tmp_path):
+    cutting = CARELESS_SERVER.replace('"text": sent', r'"text": "cut \ud83d"')
+    (tmp_path / "server.py").write_text(cutting)
+    entry = {"command": sys.executable, "args": [str(tmp_path / "server.py")]}
+    async with connect({"s": entry}) as tools:
+        assert (await asyncio.wait_for(use(tools, "empty"), 20)).text == "cut ?"
+
+
+async def until(condition):
+    async with asyncio.timeout(20):
+        while not condition():
+            await asyncio.sleep(0.01)
+
+
+async def test_a_current_server_is_asked_to_tell_of_new_tools(tmp_path):
+    servers = Servers(tmp_path)
+    servers.add({"s": SAMPLE})
+    try:
+        before = await servers.tools(60)
+        await use(before, "grow")
+        await until(lambda: servers.status()[0].tools > len(before))
+        assert (await use(await servers.tools(60), "grown")).text == "new"
+    finally:
+        await servers.close()
+
+
+async def test_a_remote_server_that_went_away_shows_as_failed(tmp_path):
+    servers = Servers(tmp_path)
+    with listening(sys.executable, SAMPLE_SERVER, "sse", "{port}") as url:
+        servers.add({"s": {"type": "sse", "url": f"{url}/sse"}})
+        try:
+            with pytest.raises(ToolError, match="went away"):
+                await use(await servers.tools(60), "crash")
+            await until(lambda: servers.status()[0].state == "failed")
+        finally:
+            await servers.close()

@@ -2,6 +2,8 @@ import json
 import subprocess
 import sys
 
+import pytest
+from support.listening import SAMPLE_SERVER
 from support.program import call
 
 from finback import Agent, coding_agent, tool
@@ -35,10 +37,49 @@ def test_mcp_tools_are_reached_and_a_dead_server_is_named(finback, home):
     finback("-p", "Go.", "--mcp-config", config, "--allowedTools", "mcp__s", script=script)
     listing, answer = finback.results
     assert listing.startswith("mcp__s__double") and "dead failed" in listing and "42" in answer
-    only = ["--tools", "read,mcp__s", "--allowedTools", "mcp__s", "--mcp-config", config]
-    finback("-p", "Go.", *only, script=[use("mcp__s__double", n=4), use("get_time")])
-    assert list(finback.server.exchanges[-1].tools) == ["read", "more_tools", "use_tool"]
-    assert "8" in finback.results[-2] and "reaches no tool" in finback.results[-1]
+
+
+def with_servers(tools, *others):
+    servers = {
+        "s": {"command": sys.executable, "args": [SAMPLE_SERVER]},
+        "silent": {"command": "sleep", "args": [600]},
+        "dead": {"command": "no-such-program"},
+    }
+    config = json.dumps({"mcpServers": servers})
+    return ["--tools", tools, "--allowedTools", "mcp__s", "--mcp-config", config, *others]
+
+
+def test_named_mcp_tools_are_offered_directly_and_kept_on_resume(finback):
+    script = [call("mcp__s__add", a=4, b=4), use("get_time"), call("mcp__s__era")]
+    finback("-p", "Go.", *with_servers("read,mcp__s__add,mcp__s__vari*"), script=script)
+    first = finback.server.exchanges[0]
+    assert list(first.tools) == ["read", "mcp__s__add", "mcp__s__variable"]
+    assert finback.results[0] == "8" and all("no tool" in r for r in finback.results[1:])
+    assert "through" not in finback.results[1]
+    finback("-p", "On.", *with_servers("mcp__s", "-c"), script=[call("mcp__s__add", a="1")])
+    assert finback.server.exchanges[-1].prompt.startswith(first.prompt)
+    assert finback.results[-1] == "2"
+    finback("-p", "On.", "-c", script=[call("mcp__s__add", a=1)])
+    assert "not available any more" in finback.results[-1]
+
+
+@pytest.mark.parametrize("more", [(), ("--attempts", 2, "--until", "true")])
+def test_a_named_server_offers_all_of_its_tools(finback, more):
+    def add_once(exchange):
+        return "Done." if exchange.results else call("mcp__s__add", a=2)
+
+    assert finback("-p", "Go.", *with_servers("mcp__s", *more), script=add_once).returncode == 0
+    assert {"mcp__s__add", "mcp__s__era"} < set(finback.server.exchanges[0].tools)
+    assert set(finback.results) == {"3"}
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [("mcp__dead", "no-such-program"), ("mcp__s__ad", "mcp__s__add"), ("mcp__t", "mcp__s__*")],
+)
+def test_a_named_mcp_tool_that_is_missing_is_bad_usage(finback, name, cause):
+    done = finback("-p", "Go.", *with_servers(name))
+    assert (done.returncode, finback.server.exchanges) == (2, []) and cause in done.stderr
 
 
 def test_the_policy_judges_the_real_tool(finback):

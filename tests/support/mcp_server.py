@@ -1,4 +1,4 @@
-"""A small MCP server on the SDK: on stdio, or with the arguments `http PORT`."""
+"""A small MCP server on the SDK: on stdio, or with the arguments `http PORT` or `sse PORT`."""
 
 import os
 import subprocess
@@ -48,6 +48,13 @@ def hang() -> None:
     time.sleep(600)
 
 
+@server.tool()
+async def grow(context: Context) -> None:
+    """Gain a tool, and say so."""
+    server.add_tool(lambda: "new", name="grown")
+    await context.notify_tools_changed()
+
+
 server.add_tool(lambda: "dot", name="a.b")
 server.add_tool(lambda: "underscore", name="a_b")
 
@@ -55,6 +62,8 @@ if __name__ == "__main__":
     match sys.argv[1:]:
         case ["http", port]:
             server.run("streamable-http", host="127.0.0.1", port=int(port))
+        case ["sse", port]:
+            server.run("sse", host="127.0.0.1", port=int(port))
         case _:
             print("A banner, where only JSON belongs", flush=True)
             server.run()

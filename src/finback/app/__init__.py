@@ -10,8 +10,8 @@ Read these first, in this order:
 The rest, by subject:
 
     Before it starts  setup, settings, keys, permissions
-    Around each turn  chores, staged_shell, undo, undo_text, receipt, checks
-    What users bring  extensions, servers, tasks/
+    Around each turn  chores, undo, undo_text, receipt, checks
+    What users bring  extensions, sources, servers, tasks/
     What it is told   notes/
     Long work         longwork/
 """

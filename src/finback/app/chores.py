@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import asyncio
-from typing import TYPE_CHECKING
 
 from finback.agent.conversation import Conversation
 from finback.agent.hooks import TurnHooks
 from finback.agent.tool import ToolOutput
+from finback.app.receipt import Receipts
+from finback.app.undo import Undo
 from finback.core.effects import Action
 from finback.core.messages import UserMessage, note
 from finback.core.threads import in_thread
+from finback.host.shell import Shell
 from finback.policy import shell as shell_analysis
-
-if TYPE_CHECKING:
-    from finback.app.coding import CodingAgent
+from finback.policy.coding import CodingPolicy
 
 SECONDS_FOR_A_REQUEST_TO_LEAVE = 0.01
 
@@ -22,23 +22,26 @@ SECONDS_FOR_A_REQUEST_TO_LEAVE = 0.01
 class Chores(TurnHooks):
     """Keeps the agent's parts informed, and does their slow start while the model thinks."""
 
-    def __init__(self, agent: CodingAgent) -> None:
-        self._agent = agent
+    def __init__(
+        self, permissions: CodingPolicy, shell: Shell, undo: Undo, receipts: Receipts
+    ) -> None:
+        self._permissions, self._shell, self._undo = permissions, shell, undo
+        self._receipts = receipts
         self._warm = False
         self._warming: asyncio.Task[None] | None = None
 
     async def before_turn(self, chat: Conversation, message: UserMessage) -> None:
-        if self._agent.receipts.observe not in chat.listeners:
-            chat.listeners.append(self._agent.receipts.observe)
+        if self._receipts.observe not in chat.listeners:
+            chat.listeners.append(self._receipts.observe)
         await self.screen(chat, message)
-        if undone := self._agent.undo.take_note():
+        if undone := self._undo.take_note():
             chat.add(note("undo", undone))
         self._warm = False
 
     async def screen(self, chat: Conversation, message: UserMessage) -> UserMessage:
         if not message.note:  # a site or a temporary file that the user names is theirs to give
-            self._agent.permissions.mention(message.text)
-            self._agent.sandbox.mention(message.text)
+            self._permissions.mention(message.text)
+            self._shell.sandbox.mention(message.text)
         return message
 
     async def before_request(self, chat: Conversation) -> None:
@@ -47,7 +50,7 @@ class Chores(TurnHooks):
 
     async def after_call(self, action: Action, output: ToolOutput) -> ToolOutput:
         if action.tool == "web_search":
-            self._agent.permissions.mention(output.text)
+            self._permissions.mention(output.text)
         return output
 
     async def stop(self) -> None:
@@ -57,5 +60,5 @@ class Chores(TurnHooks):
 
     async def _warm_up(self) -> None:
         await asyncio.sleep(SECONDS_FOR_A_REQUEST_TO_LEAVE)
-        self._agent.undo.warm_up()
-        await asyncio.gather(self._agent.shell.warm_up(), in_thread(shell_analysis.warm_up))
+        self._undo.warm_up()
+        await asyncio.gather(self._shell.warm_up(), in_thread(shell_analysis.warm_up))

@@ -6,10 +6,10 @@ The loop knows of none of these. They reach it as tools, as one `Policy`, and as
 from __future__ import annotations
 
 import threading
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from msgspec.structs import asdict
 
@@ -17,17 +17,16 @@ from finback.agent.agent import Agent, by_name
 from finback.agent.conversation import Conversation
 from finback.agent.hooks import TurnHooks
 from finback.agent.result import Result
-from finback.app import toolbox
 from finback.app.chores import Chores
 from finback.app.extensions import Extensions
-from finback.app.longwork.subagents import Subagents
+from finback.app.notes.briefing import Briefing
 from finback.app.notes.compaction import CodingCompaction
-from finback.app.notes.memory import Memory
 from finback.app.notes.prompt import Notes, system_prompt
 from finback.app.parts import Parts, make_parts
 from finback.app.receipt import Receipts
 from finback.app.settings import Settings
 from finback.app.setup import Setup
+from finback.app.toolbox import AskUser, Toolbox
 from finback.core.credentials import credentials_for
 from finback.core.effects import Action, Approver, Decision, Policy
 from finback.core.errors import ConfigError
@@ -41,8 +40,8 @@ from finback.policy.coding import CodingPolicy
 from finback.store.log import Header, new_id
 from finback.tools.bash import NewRepositories
 
-AskUser = Callable[[str, Sequence[str]], Awaitable[str]]
-"""Puts a question and its choices to the user, and returns the answer."""
+if TYPE_CHECKING:
+    from finback.app.longwork.subagents import Subagents
 
 
 class Judge(Protocol):
@@ -79,8 +78,10 @@ class CodingAgent(Agent):
         self.credentials, self.options = parts.credentials, parts.options
         self.sandbox, self.workspace = parts.sandbox, parts.sandbox.workspace
         self.shell = Shell(self.workspace, self.sandbox)
+        self.shells = [self.shell]
+        """With that of a subagent that may change things, while it runs."""
         self.undo = parts.undo
-        self.undo.busy = lambda: any(job.running for job in self.shell.jobs.values())
+        self.undo.busy = lambda: any(j.running for s in self.shells for j in s.jobs.values())
         self.permissions = parts.permissions
         """The user's mode and rules."""
         self.in_force = parts.permissions
@@ -89,25 +90,29 @@ class CodingAgent(Agent):
         self.sandbox.bypassed = lambda: self.permissions.mode == "bypassPermissions"
         self._enforce_path_rules()
 
-        self.extensions = Extensions(self)
-        self.policy = self.policy_for(self.permissions)
+        self.extensions = Extensions(
+            setup, self.workspace, self.secrets, self._hook_facts, self.undo.recording
+        )
+        self.policy = self._policy_for(self.permissions)
         self.receipts = Receipts(self.undo)
-        self.subagents = Subagents(self)
-        self.compaction = CodingCompaction(self, self.shell)
-        self._chores = Chores(self)
+        self.compaction = CodingCompaction(self.shell, self.extensions.notify)
+        self.chores = Chores(self.permissions, self.shell, self.undo, self.receipts)
+        toolbox = Toolbox(self.extensions, self.id, self._subagents)
+        usual = toolbox.usual(self.shell, self.credentials, ask_user)
+        self.tools = by_name(toolbox.choose(usual, header.tools if header else None))
         self.hooks = [
             *self._telemetry(),
             NewRepositories(self.sandbox),  # `after_call` goes in reverse, so this follows undo
             self.undo,
             self.receipts,
+            self.extensions,
+            toolbox,
             Notes(setup.folder, self.shell.kind, lambda: self.permissions.mode == "plan"),
-            self._chores,
-            *self.extensions.hooks,
-            Memory(setup.project, self.secrets),
-            self.subagents,
+            self.chores,
+            Briefing(self.extensions),
+            *([self.extensions.hooks] if self.extensions.hooks else []),
             self.compaction,
         ]
-        self.tools = by_name(toolbox.choose(self, header))
         self.working = threading.Lock()
         """Held during a turn."""
 
@@ -125,18 +130,28 @@ class CodingAgent(Agent):
         content = self.setup.settings.telemetry == "content"
         return [Telemetry(exporting_provider(), content=content, conversation_id=self.id)]
 
+    def _hook_facts(self) -> dict[str, Any]:
+        mode = "default" if self.in_force.mode == "manual" else self.in_force.mode
+        return {"session_id": self.id, "cwd": str(self.workspace.root), "permission_mode": mode}
+
+    def _subagents(self, chat: Conversation) -> Subagents:
+        from finback.app.longwork.subagents import Subagents
+
+        return Subagents(self, chat)
+
     def judge(self, permissions: CodingPolicy) -> Judge:
         """What applies `permissions` to this agent's calls. In a copy, paths need translating."""
         return permissions
 
-    def policy_for(self, permissions: CodingPolicy) -> Policy:
+    def _policy_for(self, permissions: CodingPolicy) -> Policy:
         """What the loop asks about each call: the judge, and the user's hooks."""
-        return self.extensions.guard(self.judge(permissions))
+        judge, hooks = self.judge(permissions), self.extensions.hooks
+        return hooks.guard(judge) if hooks else judge
 
     @contextmanager
     def narrowed_to(self, permissions: CodingPolicy) -> Iterator[None]:
         before = self.in_force, self.policy
-        self.in_force, self.policy = permissions, self.policy_for(permissions)
+        self.in_force, self.policy = permissions, self._policy_for(permissions)
         try:
             yield
         finally:
@@ -163,7 +178,7 @@ class CodingAgent(Agent):
     async def close(self) -> None:
         """End the agent's processes now. They also end with the program."""
         await self.extensions.close()
-        await self._chores.stop()
+        await self.chores.stop()
         await self.shell.close()
         self.undo.close()
 

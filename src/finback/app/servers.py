@@ -2,24 +2,21 @@
 
 from __future__ import annotations
 
-import json
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct
 
-from finback.app.settings import checked, read_table
+from finback.app.settings import read_table
 from finback.app.setup import Setup
+from finback.app.sources import CLAUDE_STATE, CODEX_CONFIG, MCP_JSON, Sources
 from finback.core.errors import ConfigError
 from finback.core.language import tr
-from finback.extensions.mcp import entries_in
+from finback.extensions.mcp_config import Entry, entries_in, parse_config
 from finback.host.text import read_text
-
-_IN_A_PROJECT = (".codex/config.toml", ".mcp.json")
 
 
 class ClaudeState(Struct, rename="camel"):
@@ -31,25 +28,23 @@ class ClaudeState(Struct, rename="camel"):
     projects: dict[str, Raw] = {}
 
 
-def configured_servers(setup: Setup, warn: Callable[[str], None]) -> Iterator[tuple[Any, Path]]:
+def configured(sources: Sources) -> Iterator[tuple[Any, Path]]:
     """Each table of servers by name, with the file that holds it."""
-    codex, claude = Path.home() / ".codex/config.toml", Path.home() / ".claude.json"
+    setup, codex, claude = sources.setup, Path.home() / CODEX_CONFIG, Path.home() / CLAUDE_STATE
     users = local = ClaudeState()
-    with _or_skipped(warn):
+    with sources.skipping_faults():
         yield _servers_in(codex)[1], codex
-    with _or_skipped(warn):
+    with sources.skipping_faults():
         if os.path.exists(claude):
             users, local = _claude_state(claude, setup.project)
     yield users.mcp_servers, claude
     turned_off = [*local.disabled_mcpjson_servers]
     turned_off += [name for file in setup.files for name in file.servers_off]
-    folders = dict.fromkeys((setup.project, setup.folder))
-    for path in (folder / name for folder in folders for name in _IN_A_PROJECT):
-        with _or_skipped(warn):
+    for path in (f / name for f in sources.project_folders for name in (CODEX_CONFIG, MCP_JSON)):
+        with sources.skipping_faults():
             text, entries = _servers_in(path) if path != codex else ("", {})
             if entries and setup.trusts(path, text):
-                if path not in setup.loaded:
-                    setup.loaded.append(path)
+                setup.loaded.append(path)
                 if isinstance(entries, dict):
                     entries = {name: e for name, e in entries.items() if name not in turned_off}
                 yield entries, path
@@ -59,9 +54,20 @@ def configured_servers(setup: Setup, warn: Callable[[str], None]) -> Iterator[tu
         yield file.mcp_servers, file.path
 
 
-def given_servers(setup: Setup) -> list[Any]:
-    """Those of `--mcp-config`, where a fault stops the start."""
-    return [entries_in(_given(value, setup.folder)) for value in setup.mcp_configs]
+def given(setup: Setup) -> Iterator[Any]:
+    """The tables of `--mcp-config`, which takes JSON or the name of a file."""
+    for value in setup.mcp_configs:
+        if value.lstrip().startswith("{"):
+            yield entries_in(parse_config(value, "--mcp-config"))
+        else:
+            yield entries_in(read_table(setup.folder / os.path.expanduser(value))[1])
+
+
+def may_start(entry: Entry, sources: Sources) -> bool:
+    from finback.extensions.scripts import scripts_of
+
+    setup, words = sources.setup, [entry.command, *map(str, entry.args)]
+    return sources.may_run(scripts_of([words], setup.folder / entry.cwd, setup.project))
 
 
 def _servers_in(path: Path) -> tuple[str, Any]:
@@ -72,14 +78,6 @@ def _servers_in(path: Path) -> tuple[str, Any]:
     return text, table.get("mcp_servers") if is_codex else entries_in(table)
 
 
-@contextmanager
-def _or_skipped(warn: Callable[[str], None]) -> Iterator[None]:
-    try:
-        yield
-    except ConfigError as error:
-        warn(tr("Skipped: {cause}", cause=error))
-
-
 def _claude_state(path: Path, project: Path) -> tuple[ClaudeState, ClaudeState]:
     """The user's servers for every project, and those for this one."""
     try:
@@ -88,15 +86,3 @@ def _claude_state(path: Path, project: Path) -> tuple[ClaudeState, ClaudeState]:
         return users, msgspec.json.decode(local or b"{}", type=ClaudeState)
     except (msgspec.DecodeError, RecursionError) as error:
         raise ConfigError(tr("{path} does not parse: {cause}.", path=path, cause=error)) from None
-
-
-def _given(value: str, folder: Path) -> dict[str, Any]:
-    if not value.lstrip().startswith("{"):
-        return read_table(folder / os.path.expanduser(value))[1]
-    try:
-        table: dict[str, Any] = checked(json.loads(value), dict[str, Any], "--mcp-config")
-    except (ValueError, RecursionError) as error:
-        raise ConfigError(
-            tr("{path} does not parse: {cause}.", path="--mcp-config", cause=error)
-        ) from None
-    return table

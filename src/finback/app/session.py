@@ -7,15 +7,18 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from finback.agent.conversation import Conversation
 from finback.agent.hooks import TurnHooks
 from finback.agent.limits import Limits
 from finback.agent.result import Result
-from finback.app.coding import AskUser, CodingAgent
+from finback.app.coding import CodingAgent
 from finback.app.setup import Setup
+from finback.app.toolbox import AskUser
 from finback.core.effects import Approver
 from finback.core.errors import ConfigError, StorageError
-from finback.core.events import Event, Todo, TodosChanged, TurnStarted
+from finback.core.events import Event, Said, Todo, TodosChanged, TurnStarted
 from finback.core.history import mended
 from finback.core.language import tr
 from finback.core.messages import Image, UserMessage, note
@@ -154,3 +157,6 @@ class Session:
     def _follow(self, event: Event) -> None:
         if isinstance(event, TodosChanged):
             self.todos = event.todos
+        header, tools = self._log.header, self.chat.prompt.tools
+        if isinstance(event, Said) and header and header.tools != tools:
+            self._log.header = replace(header, tools=tools)  # `--tools` has waited for a server

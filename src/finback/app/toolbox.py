@@ -1,111 +1,179 @@
-"""Which tools the coding agent offers."""
+"""Which tools the coding agent offers, and which more it can reach."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from fnmatch import fnmatchcase
-from functools import partial
+from collections.abc import Awaitable, Callable, Sequence
+from functools import cache, partial
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from finback import tools
-from finback.agent.tool import Arguments, Tool, ToolContext, ToolOutput
-from finback.app.longwork.subagents import hand_tools, subagent_tool
-from finback.app.notes.memory import Memory
+from finback.agent.conversation import Conversation
+from finback.agent.hooks import TurnHooks
+from finback.agent.tool import Arguments, Tool, ToolContext, ToolOutput, tool
+from finback.app.extensions import Extensions
+from finback.core.credentials import Credentials
+from finback.core.effects import Effects
 from finback.core.errors import ConfigError, ToolError
 from finback.core.language import tr
-from finback.core.messages import ToolSpec
+from finback.core.messages import AssistantMessage, Prompt, ToolSpec, UserMessage
 from finback.core.toolnames import our_name
+from finback.host.shell import Shell
+from finback.policy.rules import matches
 from finback.tools.more import reaching_tools
+from finback.tools.spellings import lenient
 
 if TYPE_CHECKING:
-    from finback.app.coding import CodingAgent
-    from finback.store.log import Header
+    from finback.app.longwork.subagents import Subagents
 
+AskUser = Callable[[str, Sequence[str]], Awaitable[str]]
+"""Puts a question and its choices to the user, and returns the answer."""
 WITHIN_REACH = "calculator, time, weather, remember (memory), recall (past conversations), MCP"
+SECONDS_FOR_SERVERS = 20
+"""How long `more_tools` and `use_tool` wait for one that is still connecting."""
 
 
-def choose(agent: CodingAgent, header: Header | None) -> list[Tool]:
-    """Those of a resumed conversation exactly as they were, else `--tools`, else the usual."""
-    usual, deferred = {tool.name: tool for tool in _usual(agent)}, _deferred(agent)
-
-    def find(name: str) -> Tool | None:
-        return deferred[name]() if name in deferred else usual.get(name)
-
-    if header:
-        return [replace(find(spec.name) or _gone(spec), spec=spec) for spec in header.tools]
-    if agent.setup.settings.tools is None:
-        return list(usual.values())
-    names = []
-    for name in map(our_name, agent.setup.settings.tools):
-        names += ["more_tools", "use_tool"] if name.startswith("mcp__") else [name]
-    return [find(name) or _refuse(name, [*usual, *deferred]) for name in dict.fromkeys(names)]
+def hand_tools(shell: Shell) -> list[Tool]:
+    """The shell and file tools. They hold state, so each agent has its own."""
+    return [*tools.shell_tools(shell), *tools.file_tools(shell.workspace, shell.sandbox.locate)]
 
 
-def _usual(agent: CodingAgent) -> list[Tool]:
-    usual = [*hand_tools(agent.shell), tools.todo_write, subagent_tool(agent)]
-    if agent.credentials.deepseek and agent.credentials.api_key:
-        usual += tools.web_tools(agent.credentials)
-    if agent.ask_user:
-        from finback.tools.ask import ask_tool
+class Toolbox(TurnHooks):
+    def __init__(
+        self,
+        extensions: Extensions,
+        conversation_id: str,
+        subagents_of: Callable[[Conversation], Subagents],
+    ) -> None:
+        self._extensions, self._subagents_of = extensions, subagents_of
+        setup = extensions.sources.setup
+        self._project, self._id = setup.project, conversation_id
+        chosen = setup.settings.tools
+        self._chosen = None if chosen is None else list(dict.fromkeys(map(our_name, chosen)))
+        self._deferred: dict[str, Callable[[], Tool]] = {
+            "calculator": lambda: tools.calculator,
+            "get_time": lambda: tools.get_time,
+            "get_weather": lambda: tools.get_weather,
+            "remember": self._remember,
+            "recall": self._recall,
+        }
+        """Each is imported and made only when it is asked for."""
 
-        usual.append(ask_tool(agent.ask_user))
-    return usual + reaching_tools(partial(_reachable, agent), WITHIN_REACH)
+    def usual(self, shell: Shell, credentials: Credentials, ask: AskUser | None) -> list[Tool]:
+        usual = [*hand_tools(shell), tools.todo_write, self._subagent()]
+        if credentials.deepseek and credentials.api_key:
+            usual += tools.web_tools(credentials)
+        if ask:
+            from finback.tools.ask import ask_tool
 
+            usual.append(ask_tool(ask))
+        return usual + reaching_tools(self._reachable, WITHIN_REACH)
 
-def _deferred(agent: CodingAgent) -> dict[str, Callable[[], Tool]]:
-    """Each is imported and made only when it is asked for."""
+    def choose(self, usual: list[Tool], stored: Sequence[ToolSpec] | None) -> list[Tool]:
+        """Those of a resumed conversation exactly as they were, else `--tools`, else the usual."""
+        named = {tool.name: tool for tool in usual}
 
-    def remember() -> Tool:
+        def find(name: str) -> Tool | None:
+            return self._deferred[name]() if name in self._deferred else named.get(name)
+
+        if stored is not None:
+            return [replace(find(spec.name) or self._stand_in(spec), spec=spec) for spec in stored]
+        if self._chosen is None:
+            return usual
+        found = {name: find(name) for name in self._chosen if not name.startswith("mcp__")}
+        for name in found:
+            if not found[name]:
+                raise _no_such_tool(name, [*named, *self._deferred])
+        return list(filter(None, found.values()))
+
+    async def before_turn(self, chat: Conversation, message: UserMessage) -> None:
+        self._subagents = cache(partial(self._subagents_of, chat))
+        wanted = [name for name in self._chosen or () if name.startswith("mcp__")]
+        if wanted and _may_gain_mcp_tools(chat.prompt):
+            await self._offer_directly(chat, wanted)
+
+    async def _offer_directly(self, chat: Conversation, wanted: list[str]) -> None:
+        """Only a server knows its tools, so the first request waits for those that are named."""
+        servers = self._extensions.mcp
+        for name in wanted:  # so that they connect together
+            servers.start(name)
+        specs = []
+        for name in wanted:
+            offered = await servers.tools(None, server_of=name)
+            found = [
+                t.spec for t in offered if matches(name, t.name) or matches(f"{name}__*", t.name)
+            ]
+            if not found:
+                problems = chat.clean(" ".join(servers.problems(name)))
+                choices = [t.name for t in offered] or [f"{s.prefix}*" for s in servers.status()]
+                raise ConfigError(problems) if problems else _no_such_tool(name, choices)
+            specs += found
+        chat.agent.tools |= {spec.name: self._stand_in(spec) for spec in specs}
+        all_specs = [tool.spec for tool in chat.agent.tools.values()]
+        chat.prompt = Prompt(chat.prompt.system, all_specs, chat.prompt.messages)
+
+    def _stand_in(self, spec: ToolSpec) -> Tool:
+        """The list is fixed for the cache's sake, but a server may connect again, or a tool go."""
+
+        async def forward(sent: Arguments) -> tuple[Tool, Arguments]:
+            found, problems = await self._reachable(spec.name, seconds=None)
+            for real in found:
+                if real.name == spec.name:
+                    return real, sent
+            raise ToolError(" ".join([f"{spec.name} is not available any more.", *problems]))
+
+        return Tool(spec=spec, validate=lambda sent: sent, run=_never_run, forward=forward)
+
+    async def _reachable(
+        self, name: str, seconds: float | None = SECONDS_FOR_SERVERS
+    ) -> tuple[list[Tool], list[str]]:
+        """A tool that is named is found without waiting for any server but its own."""
+        own = [make() for known, make in self._deferred.items() if name in ("", known)]
+        if not self._extensions.has_servers:
+            return own, []
+        servers, wanted = self._extensions.mcp, name or "*"
+        return own + await servers.tools(seconds, wanted), servers.problems(wanted)
+
+    def _subagent(self) -> Tool:
+        agents = self._extensions.agents().items()
+        defined = "".join(f"\n{name}: {task.description[:300]}" for name, task in agents)
+
+        @tool(
+            effects=lambda sent: Effects(read_only=not self._subagents().runs_alone(sent["agent"])),
+            description="Hand a self-contained task to a fresh context; several run at once. "
+            'Read-only unless agent is "write"' + (f" or one of:{defined}" if defined else "."),
+        )
+        async def subagent(prompt: str, agent: str = "", *, context: ToolContext) -> ToolOutput:
+            return await self._subagents().run(agent, prompt, context)
+
+        return lenient(subagent)
+
+    def _remember(self) -> Tool:
+        from finback.app.notes.memory import Memory
         from finback.tools.memory import remember_tool
 
-        return remember_tool(Memory(agent.setup.project, agent.secrets).add)
+        return remember_tool(Memory(self._project, self._extensions.secrets).add)
 
-    def recall() -> Tool:
+    def _recall(self) -> Tool:
         from finback.app.notes.recall import recall
         from finback.tools.memory import recall_tool
 
-        return recall_tool(partial(recall, agent.setup.project, agent.id))
-
-    return {
-        "calculator": lambda: tools.calculator,
-        "get_time": lambda: tools.get_time,
-        "get_weather": lambda: tools.get_weather,
-        "remember": remember,
-        "recall": recall,
-    }
+        return recall_tool(partial(recall, self._project, self._id))
 
 
-async def _reachable(agent: CodingAgent, name: str) -> tuple[list[Tool], list[str]]:
-    """A tool that is named is found without waiting for any server but its own."""
-    deferred, servers = _deferred(agent), agent.extensions.mcp
-    if name in deferred:
-        found = [deferred[name]()]
-    elif name:
-        found = await servers.tools(server_of=name)
-    else:
-        found = [make() for make in deferred.values()] + await servers.tools()
-    chosen = agent.setup.settings.tools
-    if chosen and "use_tool" not in chosen:  # it is offered only for the MCP tools that are named
-        found = [tool for tool in found if any(_covers(word, tool.name) for word in chosen)]
-    return found, [] if name else servers.problems()
+def _may_gain_mcp_tools(prompt: Prompt) -> bool:
+    """Once the model has answered, the list stays as it is."""
+    has_some = any(spec.name.startswith("mcp__") for spec in prompt.tools)
+    return not (has_some or any(isinstance(m, AssistantMessage) for m in prompt.messages))
 
 
-def _covers(word: str, name: str) -> bool:
-    return fnmatchcase(name, word) or name.startswith(f"{word}__")
-
-
-def _refuse(name: str, names: list[str]) -> Tool:
-    raise ConfigError(
-        tr("There is no tool {name!r}; choose from {names}.", name=name, names=", ".join(names))
+def _no_such_tool(name: str, names: list[str]) -> ConfigError:
+    choices = ", ".join(names) or "-"
+    return ConfigError(
+        tr("There is no tool {name!r}; choose from {names}.", name=name, names=choices)
     )
 
 
-def _gone(spec: ToolSpec) -> Tool:
-    """Taking a tool off the list would cost the cache, so it stays and says that it cannot run."""
-
-    async def run(arguments: Arguments, context: ToolContext) -> ToolOutput:
-        raise ToolError(f"{spec.name} is not available any more.")
-
-    return Tool(spec=spec, validate=lambda sent: sent, run=run)
+async def _never_run(arguments: Arguments, context: ToolContext) -> ToolOutput:
+    raise AssertionError("The gate runs the tool that `forward` gives.")

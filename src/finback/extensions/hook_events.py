@@ -22,72 +22,84 @@ from finback.core.messages import AssistantMessage, UserMessage, note
 from finback.core.toolnames import claude_name
 from finback.extensions.hooks import CommandHooks, Outcome
 
+Recording = Callable[[], AbstractAsyncContextManager[None]]
 MAX_OBJECTIONS = 8
 
 
 class HookEvents(TurnHooks):
-    """For one conversation: the user's, or that of the subagent `agent`."""
+    """The events that every conversation has. Its policy must go through `guard`."""
 
-    def __init__(
-        self,
-        hooks: CommandHooks,
-        agent: str,
-        recording: Callable[[], AbstractAsyncContextManager[None]],
-    ) -> None:
+    stop_event = "Stop"
+
+    def __init__(self, hooks: CommandHooks, recording: Recording) -> None:
         """What changes inside `recording` can be undone, such as a `Stop` hook's formatting."""
         self._hooks, self._recording = hooks, recording
-        self._who = {"agent_type": agent, "agent_id": os.urandom(8).hex()} if agent else {}
-        self._clean: Callable[[str], str] = str
+        self._who: dict[str, str] = {}
+        """Fields that say which subagent this is, if it is one."""
+        self._verdicts: dict[str, dict[str, str]] = {}
+        """What `PreToolUse` said about each call, until the policy is asked about it."""
         self._context: list[str] = []
         self._stop = ""
         self._objections = 0
-        self._compacted = False
+
+    def guard(self, policy: Policy) -> Policy:
+        """`policy`, with the say that the hooks have in it."""
+        return _Guarded(policy, self)
 
     async def before_turn(self, chat: Conversation, message: UserMessage) -> None:
-        self._clean, self._context, self._stop, self._objections = chat.clean, [], "", 0
-        if self._who:
-            await self._run("SubagentStart")
-        else:
-            self._hooks.history = lambda: chat.prompt
-        if not (self._who or chat.meter.parent):  # for an attempt, the user's own turn did this
-            if self._follow not in chat.listeners:
-                chat.listeners.append(self._follow)
-            await self._start_session(chat)
-            self._pass_on(chat)
-            if blocks := (await self._run("UserPromptSubmit", prompt=message.text)).blocks:
-                self._stop = "\n".join(blocks)
-        self._pass_on(chat)
+        self._chat, self._context, self._stop, self._objections = chat, [], "", 0
+        await self.open_turn(message)
+        self._pass_on()
 
-    async def screen(self, chat: Conversation, message: UserMessage) -> UserMessage:
-        """Blocking what is typed during a turn drops that text, and the turn goes on."""
-        if message.note:
-            return message
-        if not (blocks := (await self._run("UserPromptSubmit", prompt=message.text)).blocks):
-            return message
-        warning = tr("A hook dropped your message: {cause}", cause="\n".join(blocks))
-        chat.emit(Notice(chat.clean(warning), warning=True))
-        return note("hook", "A hook dropped a message of the user's. Carry on.")
+    async def open_turn(self, message: UserMessage) -> None:
+        """Override to fire the events that a turn starts with."""
 
     async def before_request(self, chat: Conversation) -> None:
-        if self._compacted:
-            await self._start_session(chat)
-        self._pass_on(chat)
+        self._pass_on()
 
     async def revise(self, action: Action) -> dict[str, object] | None:
         outcome = await self._run("PreToolUse", action, **about(action))
         if outcome.blocks or self._stop:
-            raise Denied(self._clean("\n".join(outcome.blocks) or self._stop))
-        self._hooks.verdicts[action.call_id, action.tool] = outcome.verdicts
+            raise Denied(self._chat.clean("\n".join(outcome.blocks) or self._stop))
+        self._verdicts[action.call_id] = outcome.verdicts
         if outcome.updated_input is None:
             return None
         return _our_arguments(action, outcome.updated_input)
+
+    async def weigh(self, action: Action, decision: Decision) -> Decision:
+        """The policy's decision, after the hooks have had their say.
+
+        Their "allow" answers only a question that an allow rule could have answered, and only when
+        the call needs nothing beyond the workspace and the usual sandbox.
+        """
+        verdicts = self._verdicts.pop(action.call_id, {})
+        if decision.verdict != "deny" and "ask" in verdicts:
+            reason = f"{verdicts['ask'] or tr('A hook asks first.')} {decision.reason}".strip()
+            decision = replace(decision, verdict="ask", reason=reason, rules=())
+        if decision.verdict != "ask":
+            return decision
+        may_allow = bool(decision.rules) and decision.grants in (Grants(), Grants(git=True))
+        allowed = Decision("allow", tr("A hook allowed it."), decision.grants)
+        if may_allow and "allow" in verdicts:
+            return allowed
+        outcome = await self._run("PermissionRequest", action, **about(action))
+        if outcome.blocks or outcome.stop:
+            return Decision("deny", "\n".join(outcome.blocks) or outcome.stop)
+        if may_allow and "allow" in outcome.verdicts and outcome.updated_input is None:
+            return allowed
+        if self._chat.agent.approve:
+            text = f"finback needs your permission to use {claude_name(action.tool)}"
+            self._hooks.in_background(
+                self._hooks.run("Notification", notification_type="permission_prompt", message=text)
+            )
+        return decision
 
     async def after_call(self, action: Action, output: ToolOutput) -> ToolOutput:
         failed = output.is_error or bool(output.exit_code)
         event = "PostToolUseFailure" if failed else "PostToolUse"
         if not self._hooks.listens_to(event):
             return output
-        text, fields = self._clean(output.text), about(action)
+        text, fields = self._chat.clean(output.text), about(action)
         if failed:
             fields |= {"error": text, "is_interrupt": False}
         elif action.effects.command:
@@ -99,10 +111,9 @@ class HookEvents(TurnHooks):
         return replace(output, text="\n".join([output.text, *(f"Hook: {b}" for b in blocks)]))
 
     async def before_finish(self, chat: Conversation, text: str) -> UserMessage | None:
-        event = "SubagentStop" if self._who else "Stop"
+        event, active = self.stop_event, self._objections > 0
         if not self._hooks.listens_to(event):
             return None
-        active = self._objections > 0
         async with self._recording():
             outcome = await self._run(event, stop_hook_active=active, last_assistant_message=text)
         if not outcome.blocks or outcome.stop:
@@ -118,68 +129,95 @@ class HookEvents(TurnHooks):
         chat.emit(Notice(chat.clean(warning), warning=True))
         return None
 
-    async def _start_session(self, chat: Conversation) -> None:
-        if self._compacted:
-            await self._run("SessionStart", source="compact")
-        elif not self._hooks.started:
-            resumed = any(isinstance(m, AssistantMessage) for m in chat.prompt.messages)
-            await self._run("SessionStart", source="resume" if resumed else "startup")
-        self._hooks.started, self._compacted = True, False
-
-    def _follow(self, event: Event) -> None:
-        self._compacted |= isinstance(event, Rewritten) and event.reason == "compaction"
-
     async def _run(self, event: str, action: Action | None = None, /, **fields: Any) -> Outcome:
         outcome = await self._hooks.run(event, action, **fields, **self._who)
         self._context += outcome.context
         self._stop = self._stop or outcome.stop
         return outcome
 
-    def _pass_on(self, chat: Conversation) -> None:
+    def _pass_on(self) -> None:
         """Only between steps may the history be added to, or the turn be ended."""
-        if stop := self._stop or self._hooks.interruption:
-            self._hooks.interruption = ""
-            raise Stopped("error", tr("Stopped by a hook: {cause}", cause=chat.clean(stop)))
+        if self._stop:
+            cause = self._chat.clean(self._stop)
+            raise Stopped("error", tr("Stopped by a hook: {cause}", cause=cause))
         while self._context:
-            chat.add(note("hook", self._context.pop(0)))
+            self._chat.add(note("hook", self._context.pop(0)))
 
 
-class Guard:
-    """A policy in which hooks have a say.
+class SubagentEvents(HookEvents):
+    stop_event = "SubagentStop"
 
-    Their "allow" answers only a question that an allow rule could have answered, and only when
-    the call needs nothing beyond the workspace and the usual sandbox.
-    """
+    def __init__(self, hooks: CommandHooks, recording: Recording, name: str) -> None:
+        super().__init__(hooks, recording)
+        self._who = {"agent_type": name, "agent_id": os.urandom(8).hex()}
 
-    def __init__(self, hooks: CommandHooks, policy: Policy, can_ask: Callable[[], bool]) -> None:
-        self._hooks, self._policy, self._can_ask = hooks, policy, can_ask
+    async def open_turn(self, message: UserMessage) -> None:
+        await self._run("SubagentStart")
+
+
+class SessionEvents(HookEvents):
+    """For the user's own conversation, which adds the events of a session and of a prompt."""
+
+    _started = _compacted = False
+
+    def for_subagent(self, name: str) -> SubagentEvents:
+        return SubagentEvents(self._hooks, self._recording, name)
+
+    async def open_turn(self, message: UserMessage) -> None:
+        chat = self._chat
+        self._hooks.transcript.follow(chat)
+        if chat.meter.parent:  # an attempt, for which the user's own turn has done the rest
+            return
+        if self._follow not in chat.listeners:
+            chat.listeners.append(self._follow)
+        if self._compacted or not self._started:
+            await self._start_session()
+        self._pass_on()
+        if blocks := (await self._run("UserPromptSubmit", prompt=message.text)).blocks:
+            self._stop = "\n".join(blocks)
+
+    async def screen(self, chat: Conversation, message: UserMessage) -> UserMessage:
+        """Blocking what is typed during a turn drops that text, and the turn goes on."""
+        if message.note:
+            return message
+        if not (blocks := (await self._run("UserPromptSubmit", prompt=message.text)).blocks):
+            return message
+        warning = tr("A hook dropped your message: {cause}", cause="\n".join(blocks))
+        chat.emit(Notice(chat.clean(warning), warning=True))
+        return note("hook", "A hook dropped a message of the user's. Carry on.")
+
+    async def before_request(self, chat: Conversation) -> None:
+        if self._compacted:
+            await self._start_session()
+        await super().before_request(chat)
+
+    async def notify(self, event: str, **fields: Any) -> None:
+        await self._hooks.run(event, **fields)
+
+    async def close(self) -> None:
+        if self._started:
+            self._started = False
+            self._hooks.in_background(self.notify("SessionEnd", reason="other"))
+        await self._hooks.close()
+
+    async def _start_session(self) -> None:
+        resumed = any(isinstance(m, AssistantMessage) for m in self._chat.prompt.messages)
+        source = "resume" if resumed else "startup"
+        await self._run("SessionStart", source="compact" if self._compacted else source)
+        self._started, self._compacted = True, False
+
+    def _follow(self, event: Event) -> None:
+        self._compacted |= isinstance(event, Rewritten) and event.reason == "compaction"
+
+
+class _Guarded:
+    def __init__(self, policy: Policy, events: HookEvents) -> None:
+        self._policy, self._events = policy, events
 
     async def decide(self, action: Action, /) -> Decision:
-        verdicts = self._hooks.verdicts.pop((action.call_id, action.tool), {})
         decision = self._policy.decide(action)
         decision = await decision if inspect.isawaitable(decision) else decision
-        if decision.verdict == "deny" or (decision.verdict == "allow" and "ask" not in verdicts):
-            return decision
-        may_allow = bool(decision.rules) and decision.grants in (Grants(), Grants(git=True))
-        allowed = Decision("allow", tr("A hook allowed it."), decision.grants)
-        if "ask" in verdicts:
-            reason = f"{verdicts['ask'] or tr('A hook asks first.')} {decision.reason}".strip()
-            decision, may_allow = replace(decision, verdict="ask", reason=reason, rules=()), False
-        elif "allow" in verdicts and may_allow:
-            return allowed
-        outcome = await self._hooks.run("PermissionRequest", action, **about(action))
-        if outcome.blocks or outcome.stop:
-            self._hooks.interruption = outcome.stop
-            return Decision("deny", "\n".join(outcome.blocks) or outcome.stop)
-        if "allow" in outcome.verdicts and may_allow and outcome.updated_input is None:
-            return allowed
-        if self._can_ask():
-            message = f"finback needs your permission to use {claude_name(action.tool)}"
-            told = self._hooks.run(
-                "Notification", notification_type="permission_prompt", message=message
-            )
-            self._hooks.in_background(told)
-        return decision
+        return await self._events.weigh(action, decision)
 
 
 def about(action: Action) -> dict[str, Any]:

@@ -6,7 +6,7 @@ import asyncio
 import json
 import shutil
 import sys
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Coroutine, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,6 @@ from msgspec import Struct
 
 from finback.core.effects import Action
 from finback.core.language import tr
-from finback.core.messages import Prompt
 from finback.extensions.hook_config import EVENTS, GUARDS, Hook
 from finback.extensions.transcript import Transcript
 from finback.host import process
@@ -61,24 +60,18 @@ class CommandHooks:
         `facts` gives the fields that every event carries. `say` tells the user.
         """
         self._hooks, self.project, self._facts, self._say = hooks, project, facts, say
-        self.history: Callable[[], Prompt] = Prompt
-        self._transcript = Transcript()
+        self.transcript = Transcript()
         self._background: set[asyncio.Task[Any]] = set()
-        self.started = False
-        self.interruption = ""
-        """Why a `PermissionRequest` hook wants the turn ended."""
-        self.verdicts: dict[tuple[str, str], dict[str, str]] = {}
-        """What `PreToolUse` said about a call, until the policy is asked about it."""
 
-    def listens_to(self, *events: str) -> bool:
-        return any(hook.event in events for hook in self._hooks)
+    def listens_to(self, event: str) -> bool:
+        return any(hook.event == event for hook in self._hooks)
 
     async def run(self, event: str, action: Action | None = None, /, **fields: Any) -> Outcome:
         """The matching hooks run together. One that fails blocks nothing, and the user is told."""
         outcome, asked = Outcome(), []
         for hook, matched in self._matching(event, action, fields):
             sent = self._facts() | {"hook_event_name": event} | fields | matched
-            sent["transcript_path"] = self._transcript.of(self.history())
+            sent["transcript_path"] = self.transcript.written()
             if hook.background:
                 self.in_background(self._execute(hook, sent))
             else:
@@ -102,21 +95,19 @@ class CommandHooks:
                     found[hook.command, hook.args] = hook, {key: spelling} if key else {}
         return list(found.values())
 
-    def in_background(self, work: Any) -> None:
+    def in_background(self, work: Coroutine[Any, Any, object]) -> None:
         self._background.add(task := asyncio.create_task(work))
         task.add_done_callback(self._background.discard)
 
     async def close(self) -> None:
-        if self.started:
-            self.started = False
-            self.in_background(self.run("SessionEnd", reason="other"))
+        """What still runs in the background gets a few seconds to finish."""
         if tasks := list(self._background):
             await asyncio.wait(tasks, timeout=SECONDS_AT_THE_END)
             tasks += self._background
             for task in tasks:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
-        self._transcript.remove()
+        self.transcript.remove()
 
     async def _execute(self, hook: Hook, sent: dict[str, Any]) -> tuple[int, str, str]:
         root, cwd = str(self.project), Path(sent["cwd"])

@@ -3,57 +3,54 @@
 from __future__ import annotations
 
 import asyncio
-import re
 import warnings
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
-
-from msgspec import Struct
+from typing import Any, Literal
 
 from finback.agent.tool import Tool
 from finback.core.errors import ConfigError
 from finback.core.language import tr
 from finback.core.threads import in_thread
+from finback.extensions.mcp_config import Entry, entries_in, parse_config, plain, read_entry
+from finback.host.text import read_text
 
-if TYPE_CHECKING:
-    from finback.extensions.mcp_config import Entry
-
-SECONDS_TO_WAIT = 20
-State = Literal["pending", "connected", "failed"]
-
-
-class ServerStatus(Struct, frozen=True):
-    name: str
-    state: State
-    tools: int
-    error: str
-    origin: str
-    instructions: str
+ALL = "mcp__*"
 
 
 class Server:
-    """One connection, which lives in a task of its own."""
+    """One connection, which lives in a task of its own. A faulty entry has only an `error`."""
 
     def __init__(self, name: str, origin: str, entry: Entry | None, error: str = "") -> None:
         self.name, self.origin, self.entry, self.error = name, origin, entry, error
         self.prefix = f"mcp__{plain(name)[:60]}__"
-        self.tools: list[Tool] = []
-        self.instructions = ""
+        self.offered: list[Tool] = []
         self.settled = asyncio.Event()
         """It has connected or failed."""
         self.task: asyncio.Task[None] | None = None
-        if error:
-            self.settled.set()
 
-    def status(self) -> ServerStatus:
-        state: State = "connected" if self.settled.is_set() else "pending"
+    @property
+    def state(self) -> Literal["pending", "connected", "failed"]:
         if self.error:
-            state = "failed"
-        count = len(self.tools)
-        return ServerStatus(self.name, state, count, self.error, self.origin, self.instructions)
+            return "failed"
+        return "connected" if self.settled.is_set() else "pending"
+
+    @property
+    def tools(self) -> int:
+        return len(self.offered)
+
+    def offer(self, tools: list[Tool]) -> None:
+        self.offered = tools
+        self.settled.set()
+
+    def may_have(self, wanted: str) -> bool:
+        """`wanted` names a tool or a server, as a permission rule does, perhaps with a `*`."""
+        start, star, _ = wanted.partition("*")
+        return f"{wanted}__".startswith(self.prefix) or (
+            bool(star) and self.prefix.startswith(start)
+        )
 
 
 class Servers:
@@ -62,21 +59,14 @@ class Servers:
         self._servers: dict[str, Server] = {}
         self._tasks: list[asyncio.Task[None]] = []
 
-    def __bool__(self) -> bool:
-        return bool(self._servers)
-
     def add(self, entries: object, origin: object = "") -> None:
         """Entries by name, as in `.mcp.json`. A bad one is reported and the rest work."""
-        if not entries:
-            return
-        from finback.extensions.mcp_config import read_entry
-
         if not isinstance(entries, Mapping):
-            self._warn(tr("The MCP servers in {origin} are not a table by name.", origin=origin))
-            return
+            raise ConfigError(
+                tr("The MCP servers in {origin} are not a table by name.", origin=origin)
+            )
         for name, written in entries.items():
-            if (old := self._servers.pop(plain(name), None)) and old.task:
-                old.task.cancel()
+            self.remove(name)
             try:
                 if entry := read_entry(written, f"{origin} ({name})", self._warn):
                     self._servers[plain(name)] = Server(name, str(origin), entry)
@@ -84,78 +74,63 @@ class Servers:
                 self._servers[plain(name)] = Server(name, str(origin), None, str(error))
                 self._warn(tr("Skipped: {cause}", cause=error))
 
-    def start(self, after: float = 0) -> None:
-        for key, server in self._servers.items():
-            if server.task and server.task.cancelled():  # with its event loop, as in `run_sync`
-                server = self._servers[key] = Server(server.name, server.origin, server.entry)
-            if server.entry and not server.task:
+    def remove(self, name: str) -> None:
+        if (server := self._servers.pop(plain(name), None)) and server.task:
+            server.task.cancel()
+
+    def status(self) -> list[Server]:
+        return list(self._servers.values())
+
+    def start(self, server_of: str = ALL, after: float = 0) -> list[Server]:
+        """Connect to those that may have the tool `server_of`, unless that is done. Gives them."""
+        # A task is cancelled when its event loop ends, as each `asyncio.run` does.
+        self._renew(lambda server: server.task is not None and server.task.cancelled())
+        servers = [s for s in self._servers.values() if s.entry and s.may_have(server_of)]
+        for server in servers:
+            if not server.task:
                 server.task = asyncio.create_task(self._serve(server, after))
                 self._tasks.append(server.task)
+        return servers
 
     def retry(self) -> None:
         """Connect again to those that failed."""
-        for key, old in self._servers.items():
-            if old.entry and old.error:
-                self._servers[key] = Server(old.name, old.origin, old.entry)
+        self._renew(lambda server: bool(server.entry and server.error))
         self.start()
 
-    async def tools(self, seconds: float = SECONDS_TO_WAIT, server_of: str = "") -> list[Tool]:
-        """Wait a while for servers still connecting, or just for the one of tool `server_of`."""
-        self.start()
-        servers = list(self._servers.values())
-        try:
+    async def tools(self, seconds: float | None, server_of: str = ALL) -> list[Tool]:
+        """The tools of the servers that `start` picks, once they connect or `seconds` pass."""
+        servers = self.start(server_of)
+        with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 for server in servers:
-                    if not server_of or server_of.startswith(server.prefix):
-                        await server.settled.wait()
-        except TimeoutError:
-            pass
-        return list({tool.name: tool for server in servers for tool in server.tools}.values())
+                    await server.settled.wait()
+        return list({tool.name: tool for server in servers for tool in server.offered}.values())
 
-    def status(self) -> list[ServerStatus]:
-        return [server.status() for server in self._servers.values()]
-
-    def entries(self) -> dict[str, Entry]:
-        return {server.name: server.entry for server in self._servers.values() if server.entry}
-
-    def problems(self) -> list[str]:
+    def problems(self, server_of: str = ALL) -> list[str]:
         """For the model: why some tools may be missing."""
         return [
             f"MCP server {s.name} " + (f"failed: {s.error}" if s.error else "is still connecting.")
-            for s in self.status()
-            if s.state != "connected"
+            for s in self._servers.values()
+            if s.state != "connected" and s.may_have(server_of)
         ]
 
     async def close(self) -> None:
-        for task in self._tasks:
-            task.cancel()
-        running = [task for task in self._tasks if not task.done()]
+        running = [task for task in self._tasks if task.cancel()]
         await asyncio.gather(*running, return_exceptions=True)
+
+    def _renew(self, is_spent: Callable[[Server], bool]) -> None:
+        for key, old in self._servers.items():
+            if is_spent(old):
+                self._servers[key] = Server(old.name, old.origin, old.entry)
 
     async def _serve(self, server: Server, after: float) -> None:
         await asyncio.sleep(after)
         # The SDK takes a third of a second to import, which the event loop must not wait for.
         client = await in_thread(lambda: import_module("finback.extensions.mcp_client"))
-        server.error = await client.serve(server, server.entry, self._folder)
-        server.tools = []
-        server.settled.set()
+        connection = client.Connection(server.entry, self._folder, server.prefix, server.offer)
+        server.error = await connection.serve()
+        server.offer([])
         self._warn(tr("MCP server {name} failed: {cause}", name=server.name, cause=server.error))
-
-
-def plain(name: str) -> str:
-    """A name in the characters that every model's server accepts."""
-    spelled = re.sub(r"[^A-Za-z0-9_-]", "_", name)
-    if name.isascii():
-        return spelled
-    from zlib import crc32
-
-    return f"{spelled.strip('_')}{crc32(name.encode(errors='replace')):08x}"
-
-
-def entries_in(config: Mapping[str, Any]) -> Any:
-    """The servers of a whole `.mcp.json`, or of the bare table."""
-    key = next((key for key in ("mcpServers", "mcp_servers", "servers") if key in config), None)
-    return config[key] if key else {k: v for k, v in config.items() if k != "$schema"}
 
 
 @asynccontextmanager
@@ -166,17 +141,13 @@ async def connect(
 
     Raises `ConfigError` unless every server connects.
     """
-    from finback.extensions.mcp_config import read_config
-
     remarks: list[str] = []
     servers = Servers(Path.cwd(), remarks.append)
-    table = config if isinstance(config, Mapping) else read_config(config)
+    if isinstance(config, Mapping):
+        servers.add(entries_in(config), "config")
+    else:
+        servers.add(entries_in(parse_config(read_text(config), config)), config)
     try:
-        if not isinstance(entries := entries_in(table), Mapping):
-            raise ConfigError(
-                tr("The MCP servers in {origin} are not a table by name.", origin="config")
-            )
-        servers.add(entries, "config" if isinstance(config, Mapping) else config)
         tools = await servers.tools(timeout)
         if problems := servers.problems():
             raise ConfigError(" ".join(problems))

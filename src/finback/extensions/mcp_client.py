@@ -6,18 +6,18 @@ import asyncio
 import base64
 import logging
 import re
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-from zlib import crc32
+from typing import Any
 
 import httpx2
 import mcp_types as types
 from mcp import Client
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
+from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
 from mcp.shared.exceptions import ConnectionClosedError, MCPError
 
 from finback import __version__
@@ -28,58 +28,90 @@ from finback.core.effects import Effects
 from finback.core.errors import ConfigError, ToolError
 from finback.core.language import tr
 from finback.core.messages import Image, ToolSpec
-from finback.extensions.mcp import plain
-from finback.extensions.mcp_config import Entry
+from finback.extensions.mcp_config import Entry, checksum, plain
 from finback.extensions.mcp_stdio import stdio
-
-if TYPE_CHECKING:
-    from finback.extensions.mcp import Server
 
 MAX_PAGES = 100
 logging.getLogger("mcp").addHandler(logging.NullHandler())  # failures are reported as sentences
 
 
-async def serve(server: Server, entry: Entry, folder: Path) -> str:
-    """Keep `server.tools` current until cancelled. Returns why the connection ended."""
-    try:
-        async with asyncio.timeout(entry.startup_timeout_sec) as deadline:
-            cause = await _session(server, entry, folder, deadline, mode="auto")
-            if entry.command and not server.settled.is_set():
-                # Some servers of the older era crash when they are asked which era they speak.
-                cause = await _session(server, entry, folder, deadline, mode="legacy")
-            return cause
-    except TimeoutError:
-        return tr("no answer after {seconds:g} seconds", seconds=entry.startup_timeout_sec)
+class Connection:
+    def __init__(
+        self, entry: Entry, folder: Path, prefix: str, offer: Callable[[list[Tool]], None]
+    ) -> None:
+        """`offer` is given the server's tools, whose names start with `prefix`, at each change."""
+        self._entry, self._folder, self._prefix, self._offer = entry, folder, prefix, offer
+        self._stale = asyncio.Event()
+        """The tools must be listed again."""
 
+    async def serve(self) -> str:
+        """Runs until it is cancelled, or returns why the connection ended."""
+        seconds = self._entry.startup_timeout_sec
+        try:
+            async with asyncio.timeout(seconds) as startup:
+                cause = await self._session(startup, mode="auto")
+                never_connected = startup.when() is not None
+                if self._entry.command and never_connected:
+                    # Some servers of the older era crash when they are asked which era they speak.
+                    cause = await self._session(startup, mode="legacy")
+                return cause
+        except TimeoutError:
+            return tr("no answer after {seconds:g} seconds", seconds=seconds)
 
-async def _session(
-    server: Server, entry: Entry, folder: Path, startup: asyncio.Timeout, mode: str
-) -> str:
-    changed = asyncio.Event()
-
-    async def on_message(message: object) -> None:
-        if isinstance(message, types.ToolListChangedNotification):
-            changed.set()
-
-    try:
-        async with Client(
-            stdio(entry, folder) if entry.command else _remote(entry),
+    async def _session(self, startup: asyncio.Timeout, mode: str) -> str:
+        client = Client(
+            stdio(self._entry, self._folder) if self._entry.command else _remote(self._entry),
             mode=mode,
             client_info=types.Implementation(name="finback", version=__version__),
-            message_handler=on_message,
+            message_handler=self._hear,
             middleware=[_mend_schemas],
-            cache=None,
             validate_tool_results=False,
-        ) as client:
-            server.instructions = client.instructions or ""
-            while True:
-                server.tools = _tools(await _listed(client), client, server.prefix, entry)
-                startup.reschedule(None)
-                server.settled.set()
-                await changed.wait()
-                changed.clear()
-    except Exception as error:
-        return _cause(error)
+        )
+        try:
+            async with client, asyncio.TaskGroup() as group:
+                group.create_task(self._subscribe(client))
+                while True:
+                    named = _named(await _listed(client, self._entry), self._prefix)
+                    self._offer([self._tool(client, *item) for item in named.items()])
+                    startup.reschedule(None)
+                    await self._stale.wait()
+                    self._stale.clear()
+        except Exception as error:
+            return _cause(error)
+
+    async def _hear(self, message: object) -> None:
+        if isinstance(message, types.ToolListChangedNotification):
+            self._stale.set()
+
+    async def _subscribe(self, client: Client) -> None:
+        """A server of the newer era tells of a change only when it is asked to."""
+        if (tools := client.server_capabilities.tools) and tools.list_changed:
+            with suppress(ListenNotSupportedError, SubscriptionLost, MCPError):
+                async with client.listen(tools_list_changed=True) as changes:
+                    async for _ in changes:
+                        self._stale.set()
+
+    def _tool(self, client: Client, name: str, listed: types.Tool) -> Tool:
+        async def run(arguments: Arguments, context: ToolContext) -> ToolOutput:
+            try:
+                return _output(await client.call_tool(listed.name, arguments))
+            except ConnectionClosedError:
+                self._stale.set()  # listing fails too, and so the server shows as failed
+                raise ToolError(
+                    "The MCP server went away; the call may have taken effect."
+                ) from None
+            except MCPError as error:
+                raise ToolError(str(error)) from None
+
+        schema = {key: value for key, value in listed.input_schema.items() if key != "$schema"}
+        effects = Effects(read_only=bool(listed.annotations and listed.annotations.read_only_hint))
+        return Tool(
+            spec=ToolSpec(name, listed.description or listed.title or "", schema),
+            validate=lambda sent: _fitted(sent, schema),
+            run=run,
+            effects=lambda arguments: effects,
+            timeout=self._entry.seconds_for_a_call,
+        )
 
 
 async def _mend_schemas(message: Any, send: Any) -> dict[str, Any]:
@@ -98,20 +130,20 @@ async def _remote(entry: Entry) -> AsyncIterator[Any]:
         if response.status_code == 401:
             raise ConfigError(tr("it asks for a login (401); put a token in its headers"))
 
-    if entry.type == "sse":
-        async with sse_client(entry.url, entry.headers) as streams:
-            yield streams
-        return
     http = httpx2.AsyncClient(
         headers=entry.headers,
-        timeout=httpx2.Timeout(30, read=None),
+        timeout=httpx2.Timeout(30, read=None),  # the SDK's own would drop a quiet server
         event_hooks={"response": [refuse_login]},
     )
-    async with http, streamable_http_client(entry.url, http_client=http) as streams:
-        yield streams
+    if entry.type == "sse":
+        async with sse_client(entry.url, httpx_client_factory=lambda *_, **__: http) as streams:
+            yield streams
+    else:
+        async with http, streamable_http_client(entry.url, http_client=http) as streams:
+            yield streams
 
 
-async def _listed(client: Client) -> list[types.Tool]:
+async def _listed(client: Client, entry: Entry) -> list[types.Tool]:
     tools: list[types.Tool] = []
     cursor = None
     for _ in range(MAX_PAGES if client.server_capabilities.tools is not None else 0):
@@ -119,39 +151,18 @@ async def _listed(client: Client) -> list[types.Tool]:
         tools += page.tools
         if not (cursor := page.next_cursor):
             break
-    return tools
+    return [tool for tool in tools if entry.offers(tool.name)]
 
 
-def _tools(listed: list[types.Tool], client: Client, prefix: str, entry: Entry) -> list[Tool]:
-    """A name that had to be respelled never takes the place of another."""
-    offered = {tool.name: tool for tool in listed if entry.offers(tool.name)}
+def _named(listed: list[types.Tool], prefix: str) -> dict[str, types.Tool]:
+    """Each tool by our name for it. One that had to be respelled never takes another's place."""
     named: dict[str, types.Tool] = {}
-    for given in sorted(offered, key=lambda name: plain(name) != name):
-        name = prefix + plain(given)
-        if name in named or len(name) > 128:
-            name = f"{name[:119]}_{crc32(given.encode(errors='replace')):08x}"
-        named[name] = offered[given]
-    return [_tool(name, tool, client, entry) for name, tool in named.items()]
-
-
-def _tool(name: str, listed: types.Tool, client: Client, entry: Entry) -> Tool:
-    async def run(arguments: Arguments, context: ToolContext) -> ToolOutput:
-        try:
-            return _output(await client.call_tool(listed.name, arguments))
-        except ConnectionClosedError:
-            raise ToolError("The MCP server went away; the call may have taken effect.") from None
-        except MCPError as error:
-            raise ToolError(str(error)) from None
-
-    schema = {key: value for key, value in listed.input_schema.items() if key != "$schema"}
-    effects = Effects(read_only=bool(listed.annotations and listed.annotations.read_only_hint))
-    return Tool(
-        spec=ToolSpec(name, listed.description or listed.title or "", schema),
-        validate=lambda sent: _fitted(sent, schema),
-        run=run,
-        effects=lambda arguments: effects,
-        timeout=entry.seconds_for_a_call,
-    )
+    for tool in sorted(listed, key=lambda tool: plain(tool.name) != tool.name):
+        name = prefix + plain(tool.name)
+        if named.get(name, tool).name != tool.name or len(name) > 128:
+            name = f"{name[:119]}_{checksum(tool.name)}"
+        named[name] = tool
+    return named
 
 
 def _fitted(sent: Arguments, schema: dict[str, Any]) -> Arguments:

@@ -5,10 +5,10 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal
 from urllib.parse import parse_qsl
+from zlib import crc32
 
 import msgspec
 from msgspec import Meta, Struct
@@ -16,8 +16,6 @@ from msgspec.structs import replace
 
 from finback.core.errors import ConfigError
 from finback.core.language import tr
-from finback.extensions.scripts import scripts_of
-from finback.host.text import read_text
 
 Text = str | int | float | bool
 Span = Annotated[float, Meta(gt=0, le=1e9)]
@@ -58,9 +56,6 @@ class Entry(Struct, frozen=True, kw_only=True):
             is_login = name.lower() == "authorization"  # "Bearer" and then the token
             values["TOKEN" if is_login else name] = value.rpartition(" ")[2] if is_login else value
         return {name.replace("-", "_"): value for name, value in values.items()}
-
-    def scripts(self, folder: Path, project: Path) -> dict[Path, str]:
-        return scripts_of([[self.command, *map(str, self.args)]], folder / self.cwd, project)
 
     def offers(self, tool: str) -> bool:
         listed = self.enabled_tools is None or tool in self.enabled_tools
@@ -112,8 +107,27 @@ def read_entry(written: object, origin: str, warn: Callable[[str], None]) -> Ent
     )
 
 
-def read_config(path: Path | str) -> dict[str, Any]:
+def parse_config(text: str, origin: object) -> dict[str, Any]:
     try:
-        return msgspec.convert(json.loads(read_text(path)), dict[str, Any])
+        return msgspec.convert(json.loads(text), dict[str, Any])
     except (ValueError, RecursionError, msgspec.ValidationError) as error:
-        raise ConfigError(tr("{path} does not parse: {cause}.", path=path, cause=error)) from None
+        raise ConfigError(tr("{path} does not parse: {cause}.", path=origin, cause=error)) from None
+
+
+def entries_in(config: Mapping[str, Any]) -> Any:
+    """The servers of a whole `.mcp.json`, or of the bare table."""
+    for key in ("mcpServers", "mcp_servers", "servers"):
+        if key in config:
+            return config[key] or {}
+    return {name: entry for name, entry in config.items() if name != "$schema"}
+
+
+def plain(name: str) -> str:
+    """A name in the characters that every model's server accepts."""
+    spelled = re.sub(r"[^A-Za-z0-9_-]", "_", name)
+    return spelled if name.isascii() else spelled.strip("_") + checksum(name)
+
+
+def checksum(name: str) -> str:
+    """Tells apart two names that have come to be spelled alike."""
+    return f"{crc32(name.encode(errors='replace')):08x}"

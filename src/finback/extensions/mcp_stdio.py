@@ -1,8 +1,13 @@
-"""The SDK's stdio transport, but on our own kind of process, which dies with us however we end."""
+"""MCP over a program's stdin and stdout.
+
+The SDK has such a transport, but its process would outlive a `kill -9` of ours, it does not say
+how that process ended, and it puts no limit on a message.
+"""
 
 from __future__ import annotations
 
 import asyncio
+import json
 import shutil
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -16,6 +21,7 @@ from mcp_types import jsonrpc_message_adapter
 
 from finback.core.errors import ConfigError
 from finback.core.language import tr
+from finback.core.text import well_formed
 from finback.core.threads import in_thread
 from finback.extensions.mcp_config import Entry
 from finback.host.process import CAPTURE_LIMIT, Process, child_environment
@@ -81,11 +87,10 @@ async def stdio(entry: Entry, folder: Path) -> AsyncIterator[Any]:
 
     async def read() -> None:
         while True:
-            line = (await program.lines.get()).decode(errors="replace")
+            line = await program.lines.get()
             # Many servers also print a banner or a log here.
-            with suppress(ValueError, anyio.BrokenResourceError):
-                message = jsonrpc_message_adapter.validate_json(line, by_name=False)
-                await to_client.send(SessionMessage(message))
+            with suppress(ValueError, RecursionError, anyio.BrokenResourceError):
+                await to_client.send(_message(line))
 
     async def write() -> None:
         async for item in from_client:
@@ -106,3 +111,10 @@ async def stdio(entry: Entry, folder: Path) -> AsyncIterator[Any]:
                 group.cancel_scope.cancel()
     finally:
         await program.end()
+
+
+def _message(line: bytes) -> SessionMessage:
+    """The SDK's parser refuses half an emoji, as is left where JavaScript has cut a text."""
+    parsed = json.loads(line.decode("utf-8-sig", "replace"))
+    mended = well_formed(json.dumps(parsed, ensure_ascii=False))
+    return SessionMessage(jsonrpc_message_adapter.validate_json(mended, by_name=False))

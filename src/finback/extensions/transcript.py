@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 import tempfile
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from msgspec import json
 
+from finback.agent.conversation import Conversation
 from finback.core.messages import AssistantMessage, Message, Prompt, UserMessage
 from finback.core.toolnames import claude_name
 
@@ -18,19 +18,24 @@ class Transcript:
     """A private temporary file, brought up to date just before a hook runs."""
 
     def __init__(self) -> None:
+        self._chat: Conversation | None = None
         self._path = ""
         self._prompt: Prompt | None = None
         self._written = 0
 
-    def of(self, prompt: Prompt) -> str:
+    def follow(self, chat: Conversation) -> None:
+        self._chat = chat
+
+    def written(self) -> str:
         """The file's path, or "" if it cannot be written, which must not stop a guard."""
+        prompt = self._chat.prompt if self._chat else Prompt()
         try:
             if not self._path:
                 descriptor, self._path = tempfile.mkstemp(".jsonl", "finback-")
                 os.close(descriptor)
             start = self._written if prompt is self._prompt else 0
             with open(self._path, "ab" if start else "wb") as file:
-                file.write(_lines(prompt.messages[start:]))
+                file.write(json.Encoder().encode_lines(map(_entry, prompt.messages[start:])))
         except OSError:
             return ""
         self._prompt, self._written = prompt, len(prompt.messages)
@@ -40,10 +45,6 @@ class Transcript:
         if self._path:
             Path(self._path).unlink(missing_ok=True)
         self._path, self._prompt = "", None
-
-
-def _lines(messages: Sequence[Message]) -> bytes:
-    return json.Encoder().encode_lines([_entry(message) for message in messages])
 
 
 def _entry(message: Message) -> dict[str, Any]:

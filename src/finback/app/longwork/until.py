@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from msgspec.structs import replace
 
+from finback.agent.conversation import Conversation
 from finback.agent.gate import Checked, Denied, Gate
 from finback.agent.hooks import TurnHooks
 from finback.agent.tool import Tool, ToolContext, ToolOutput
-from finback.app.longwork.subagents import hand_tools
+from finback.app.coding import CodingAgent
+from finback.app.toolbox import hand_tools
 from finback.core.effects import Action, Grants
 from finback.core.errors import Stopped, ToolError
 from finback.core.events import Notice, State, TurnEnded
@@ -17,10 +17,6 @@ from finback.core.language import tr
 from finback.core.messages import ToolCall, UserMessage, note
 from finback.host.grants import add_grants
 from finback.host.shell import Shell
-
-if TYPE_CHECKING:
-    from finback.agent.conversation import Conversation
-    from finback.app.coding import CodingAgent
 
 MORE_ROUNDS = 3
 SECONDS_FOR_A_CHECK = 1800

@@ -1,4 +1,4 @@
-"""Tells the model of the user's instructions, skills and servers, in notes.
+"""Tells the model of the user's instructions, skills, servers and memory, in notes.
 
 What it has been told is read from the history, so resuming repeats nothing, and what a rewind
 or a compaction dropped is told again.
@@ -10,19 +10,17 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from finback.agent.conversation import Conversation
 from finback.agent.hooks import TurnHooks
 from finback.agent.tool import ToolOutput
+from finback.app.extensions import Extensions
 from finback.app.notes.instructions import Instruction
 from finback.core.effects import Action
 from finback.core.language import tr
 from finback.core.messages import Prompt, UserMessage, estimate_tokens, note
+from finback.host import places
 from finback.host.workspace import moved, within
-
-if TYPE_CHECKING:
-    from finback.app.extensions import Extensions
 
 MAX_TOKENS = 30_000
 """For all instruction files together, and never more than a quarter of the model's window."""
@@ -31,6 +29,8 @@ _FROM = "Instructions from "
 _GONE = "(None any more.)"
 _SKILLS = "Skills. When one fits the task, first read its file and follow it:"
 _SERVERS = "MCP servers, whose tools more_tools finds:"
+_MEMORY = "Notes saved earlier; they may be out of date."
+_TOPICS = ("instructions", "skills", "memory")
 _OTHER_PEOPLES = {"node_modules", "site-packages", ".venv", ".git"}
 
 
@@ -38,13 +38,16 @@ class Briefing(TurnHooks):
     """For one conversation."""
 
     def __init__(self, extensions: Extensions) -> None:
-        self._extensions, self._workspace = extensions, extensions.agent.workspace
+        self._extensions, self._sources = extensions, extensions.sources
+        self._workspace = extensions.sources.workspace
         self._prompt: Prompt | None = None
         self._told: dict[str, str] = {}
         """The latest text under each heading."""
         self._scoped: list[Instruction] = []
+        """Rules that wait for a path that they cover."""
         self._visited: set[Path] = set()
         self._reached: list[Path] = []
+        """What calls have touched since the last request."""
 
     async def before_turn(self, chat: Conversation, message: UserMessage) -> None:
         self._brief(chat)
@@ -58,7 +61,7 @@ class Briefing(TurnHooks):
         return output
 
     async def before_request(self, chat: Conversation) -> None:
-        if chat.prompt is not self._prompt:
+        if chat.prompt is not self._prompt:  # the history was rewritten
             self._brief(chat)
         while self._reached:
             path, root = self._reached.pop(0), self._workspace.root
@@ -80,8 +83,9 @@ class Briefing(TurnHooks):
         self._instruct(chat, self._extensions.instructions.at_start())
         self._tell(chat, "skills", _SKILLS, self._skills(chat))
         if "more_tools" in chat.agent.tools:
-            names = [server.name for server in self._extensions.mcp.status()]
-            self._tell(chat, "skills", _SERVERS, ", ".join(names))
+            servers = self._extensions.mcp.status() if self._extensions.has_servers else []
+            self._tell(chat, "skills", _SERVERS, ", ".join(server.name for server in servers))
+        self._tell(chat, "memory", _MEMORY, self._memory(chat))
 
     def _folders_down_to(self, path: Path) -> Iterator[Path]:
         top = next((f for f in self._workspace.folders if within(path, [f])), None)
@@ -114,18 +118,18 @@ class Briefing(TurnHooks):
         text = chat.clean(file.text)
         if (tokens := estimate_tokens(text)) <= max(room, 100):
             return text
-        self._extensions.warn(
+        self._sources.warn(
             tr("{path} is too long to load whole; the model is told to read on.", path=file.path)
         )
-        self._extensions.let_read(file.path)
+        self._sources.let_read(file.path)
         start = text[: len(text) * max(room, 0) // tokens].rpartition("\n")[0]
         return f"{start}\n[Cut here. Read the file for the rest.]".strip()
 
     def _skills(self, chat: Conversation) -> str:
-        skills = self._extensions.tasks.skills().values()
+        skills = self._extensions.skills().values()
         listed = [skill for skill in skills if not skill.disable_model_invocation]
         for skill in listed:
-            self._extensions.let_read(skill.path.parent)
+            self._sources.let_read(skill.path.parent)
         budget = min(MAX_SKILL_TOKENS, chat.agent.model.context_window // 10)
         for length in (1024, 250, 80, 0):  # ever shorter descriptions, until the list fits
             text = "\n".join(
@@ -137,6 +141,14 @@ class Briefing(TurnHooks):
                 break
         return text.strip()
 
+    def _memory(self, chat: Conversation) -> str:
+        if not os.path.isdir(places.config_dir() / "memory"):
+            return ""
+        from finback.app.notes.memory import Memory
+
+        memory = Memory(self._sources.setup.project, chat.agent.secrets)
+        return memory.for_model(chat.agent.model.context_window, self._sources.warn)
+
     def _tell(self, chat: Conversation, topic: str, heading: str, text: str) -> None:
         heading, text = chat.clean(heading), chat.clean(text) or _GONE
         if self._told.get(heading, _GONE) != text:
@@ -146,7 +158,7 @@ class Briefing(TurnHooks):
 
 def _notes_in(chat: Conversation) -> Iterator[tuple[str, str]]:
     for message in chat.prompt.messages:
-        if isinstance(message, UserMessage) and message.note in ("instructions", "skills"):
+        if isinstance(message, UserMessage) and message.note in _TOPICS:
             inside_the_tags = message.text.partition("\n")[2].rpartition("\n")[0]
             heading, _, text = inside_the_tags.partition("\n")
             yield heading, text

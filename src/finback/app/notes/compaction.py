@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Awaitable, Callable
 
 from finback.agent.compaction import Compaction, Trigger
+from finback.agent.conversation import Conversation
 from finback.agent.gauge import size
 from finback.core.errors import ContextOverflow, ModelError
 from finback.core.messages import AssistantMessage, ToolResult, UserMessage, note
-
-if TYPE_CHECKING:
-    from finback.agent.conversation import Conversation
-    from finback.app.coding import CodingAgent
-    from finback.host.shell import Shell
+from finback.host.shell import Shell
 
 _SIZED = ("instructions", "skills", "memory")
 
 
 class CodingCompaction(Compaction):
-    def __init__(self, agent: CodingAgent, shell: Shell) -> None:
-        self._agent, self._shell = agent, shell
+    def __init__(self, shell: Shell, notify: Callable[..., Awaitable[None]]) -> None:
+        """`notify` runs the user's hooks for an event."""
+        self._shell, self._notify = shell, notify
 
     async def recover(self, chat: Conversation, error: ModelError) -> bool:
         """Notes that were sized for a larger window are dropped, and so told again, shorter."""
@@ -36,9 +34,7 @@ class CodingCompaction(Compaction):
         return await super().recover(chat, error)
 
     async def starting(self, chat: Conversation, trigger: Trigger, focus: str) -> None:
-        await self._agent.extensions.notify(
-            "PreCompact", trigger=trigger, custom_instructions=focus
-        )
+        await self._notify("PreCompact", trigger=trigger, custom_instructions=focus)
 
     def standing(self, chat: Conversation) -> list[UserMessage]:
         shell = self._shell
@@ -52,7 +48,7 @@ class CodingCompaction(Compaction):
         return [*_todos(chat), note("jobs", "\n".join(facts))] if facts else _todos(chat)
 
     async def finished(self, chat: Conversation, trigger: Trigger, summary: str) -> None:
-        await self._agent.extensions.notify("PostCompact", trigger=trigger, compact_summary=summary)
+        await self._notify("PostCompact", trigger=trigger, compact_summary=summary)
 
 
 def _todos(chat: Conversation) -> list[UserMessage]:

@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 
 from finback.host import process
-from finback.host.sandbox.repositories import git_dirs
+from finback.host.gitfiles import git_dirs
 
 MAX_NAMES, MAX_CHANGES, MAX_NAME_LENGTH = 30, 8, 60
 SECONDS_FOR_GIT = 0.25

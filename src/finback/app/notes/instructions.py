@@ -5,22 +5,17 @@ from __future__ import annotations
 import os
 import re
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from msgspec import Struct
 
-from finback.app.setup import Setup
-from finback.core.errors import ConfigError
-from finback.core.language import tr
+from finback.app.sources import Sources
 from finback.host import places
 from finback.host.text import read_text
 from finback.policy.rules import covers_path, parse_rule
 
-MayLoad = Callable[[Path, Path | None], bool]
-"""Asked about a file or folder, and the folder that it must not lead out of, if any."""
 MAX_HOPS = 4
-MAX_DEPTH = 5
 _IN_A_FOLDER = ("CLAUDE.md", ".claude/CLAUDE.md", "CLAUDE.local.md")
 _CODE = r"(?ms)^[ \t]*(```+|~~~+).*?(?:^[ \t]*\1|\Z)|`[^`\n]*`"
 """A fenced block, or a span between backticks."""
@@ -41,8 +36,8 @@ class Instruction(Struct, frozen=True):
 
 
 class Instructions:
-    def __init__(self, setup: Setup, warn: Callable[[str], None], may_load: MayLoad) -> None:
-        self._setup, self._warn, self._may_load = setup, warn, may_load
+    def __init__(self, sources: Sources) -> None:
+        self._sources, self._setup = sources, sources.setup
 
     def at_start(self) -> list[Instruction]:
         """The user's own, then each folder's from the outermost down to the working folder."""
@@ -69,46 +64,23 @@ class Instructions:
         return found
 
     def _rules(self, folder: Path, base: Path, bound: Path | None) -> Iterator[Instruction]:
-        for path in markdown_under(folder, lambda inner: self._may_load(inner, bound)):
-            try:
+        for path in self._sources.markdown_under(folder, bound):
+            with self._sources.skipping_faults():
                 yield from _scoped(list(self._read(path, bound)), base)
-            except ConfigError as error:
-                self._warn(tr("Skipped: {cause}", cause=error))
 
     def _read(self, path: Path, bound: Path | None) -> Iterator[Instruction]:
         """A file, then what it imports, nearest first."""
         waiting, seen = [(path, 0)], set()
         for path, hops in waiting:
-            if not os.path.isfile(path) or (real := os.path.realpath(path)) in seen:
+            if not os.path.isfile(path) or (real := Path(os.path.realpath(path))) in seen:
                 continue
             seen.add(real)
-            if not self._may_load(path, bound):
-                continue
-            try:
-                text = _without_comments(read_text(path))
-            except ConfigError as error:
-                self._warn(tr("Skipped: {cause}", cause=error))
-                continue
-            yield Instruction(Path(real), text)
-            if hops < MAX_HOPS:
-                waiting += [(file, hops + 1) for file in mentioned(text, Path(real).parent)]
-
-
-def markdown_under(root: Path, may_enter: Callable[[Path], bool]) -> Iterator[Path]:
-    """Linked folders are followed, each once. A skill's folder gives its SKILL.md alone."""
-    waiting, seen = [(root, 0)], set()
-    for folder, depth in waiting:
-        if not os.path.isdir(folder) or (real := os.path.realpath(folder)) in seen:
-            continue
-        seen.add(real)
-        if (real != str(folder) and not may_enter(folder)) or not os.access(folder, os.R_OK):
-            continue
-        names = sorted(name for name in os.listdir(folder) if not name.startswith("."))
-        for name in ["SKILL.md"] if depth and "SKILL.md" in names else names:
-            if name.lower().endswith(".md"):
-                yield folder / name
-            elif depth < MAX_DEPTH:
-                waiting.append((folder / name, depth + 1))
+            if self._sources.may_load(path, bound):
+                with self._sources.skipping_faults():
+                    text = _without_comments(read_text(path))
+                    yield Instruction(real, text)
+                    if hops < MAX_HOPS:
+                        waiting += [(file, hops + 1) for file in mentioned(text, real.parent)]
 
 
 def mentioned(text: str, folder: Path) -> Iterator[Path]:

@@ -5,24 +5,18 @@ from __future__ import annotations
 import os
 import re
 import zlib
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from finback.agent.hooks import TurnHooks
-from finback.app.notes.prompt import latest_note
 from finback.core.errors import ConfigError, ToolError
-from finback.core.events import Notice
 from finback.core.language import tr
-from finback.core.messages import Prompt, UserMessage, estimate_tokens, note
+from finback.core.messages import estimate_tokens
 from finback.core.secrets import Secrets
 from finback.core.text import well_formed
 from finback.host import places
 from finback.host.files import write_atomic
 from finback.host.text import read_text
-
-if TYPE_CHECKING:
-    from finback.agent.conversation import Conversation
-    from finback.tools.memory import Scope
+from finback.tools.memory import Scope
 
 HEADING = "<!-- finback notes, format 1. Edit freely; the newest are at the end. -->\n"
 MAX_NOTE_CHARACTERS = 1000
@@ -34,7 +28,7 @@ _KEY_SHAPED = (
 )
 
 
-class Memory(TurnHooks):
+class Memory:
     """The files are outside the repository, so they are never committed or supplied by it."""
 
     def __init__(self, project: Path, secrets: Secrets) -> None:
@@ -42,8 +36,6 @@ class Memory(TurnHooks):
         name = f"{project.name[:40]}-{zlib.crc32(os.fsencode(project)):08x}.md"
         self.paths: dict[Scope, Path] = {"user": folder / "user.md", "project": folder / name}
         self._secrets = secrets
-        self._warned: set[str] = set()
-        self._prompt: Prompt | None = None
 
     def read(self, scope: Scope) -> str:
         return self._content(scope).replace(HEADING.strip(), "").strip()
@@ -70,44 +62,27 @@ class Memory(TurnHooks):
             write_atomic(self.paths[scope], HEADING)
         return self.paths[scope]
 
-    async def before_turn(self, chat: Conversation, message: UserMessage) -> None:
-        self._tell(chat)
-
-    async def before_request(self, chat: Conversation) -> None:
-        if chat.prompt is not self._prompt:  # the history was rewritten
-            self._tell(chat)
-
-    def _tell(self, chat: Conversation) -> None:
-        """Give the model the notes, unless it has them as they stand."""
-        self._prompt = chat.prompt
-        notes = {scope: self._within_budget(chat, scope) for scope in self.paths}
-        body = "\n".join(f"For the {scope}:\n{text}" for scope, text in notes.items() if text)
-        told = latest_note(chat, "memory")
-        current = note(
-            "memory", f"Notes saved earlier; they may be out of date.\n{body or 'None.'}"
-        )
-        if (body or told) and chat.clean(current.text) != told:
-            chat.add(current)
+    def for_model(self, window: int, warn: Callable[[str], None]) -> str:
+        """The newest notes of each file, as many as a model with this window is given."""
+        budget, parts = min(MAX_TOKENS, window // 25), []
+        for scope, path in self.paths.items():
+            try:
+                text = self._secrets.mask(self.read(scope))  # before a cut can halve a secret
+            except ConfigError as error:
+                warn(str(error))
+                continue
+            if estimate_tokens(text) > budget:
+                warn(tr("{path} is too long, so only its newest notes were loaded.", path=path))
+                text = _last_lines(text, budget)
+            if text:
+                parts.append(f"For the {scope}:\n{text}")
+        return "\n".join(parts)
 
     def _content(self, scope: Scope) -> str:
         return read_text(self.paths[scope]) if os.path.exists(self.paths[scope]) else ""
 
-    def _within_budget(self, chat: Conversation, scope: Scope) -> str:
-        try:
-            text = chat.clean(self.read(scope))
-        except ConfigError as error:
-            self._warn(chat, str(error))
-            return ""
-        budget = min(MAX_TOKENS, chat.agent.model.context_window // 25)
-        if estimate_tokens(text) <= budget:
-            return text
-        path = self.paths[scope]
-        self._warn(chat, tr("{path} is too long, so only its newest notes were loaded.", path=path))
-        while (tokens := estimate_tokens(text)) > budget:
-            text = text[len(text) - len(text) * budget // tokens :]
-        return text.partition("\n")[2] or text
 
-    def _warn(self, chat: Conversation, text: str) -> None:
-        if text not in self._warned:
-            self._warned.add(text)
-            chat.emit(Notice(text, warning=True))
+def _last_lines(text: str, budget: int) -> str:
+    while (tokens := estimate_tokens(text)) > budget:
+        text = text[len(text) - len(text) * budget // tokens :]
+    return text.partition("\n")[2] or text

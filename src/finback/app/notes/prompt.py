@@ -41,13 +41,13 @@ class Notes(TurnHooks):
     async def before_turn(self, chat: Conversation, message: UserMessage) -> None:
         today = time.strftime("Date: %Y-%m-%d")
         place = f"Folder: {self._folder}"
-        if chat.clean(f"{place}\n") not in latest_note(chat, "folder"):
+        if chat.clean(f"{place}\n") not in _latest_note(chat, "folder"):
             system = {"darwin": "macOS", "win32": "Windows"}.get(sys.platform, "Linux")
             facts = await folder_facts(self._folder)
             chat.add(note("folder", "\n".join([f"{system}, {self._shell}", today, place, *facts])))
-        elif today not in (latest_note(chat, "date") or latest_note(chat, "folder")):
+        elif today not in (_latest_note(chat, "date") or _latest_note(chat, "folder")):
             chat.add(note("date", today))
-        self._told_of_planning = PLAN_ON in latest_note(chat, "mode")
+        self._told_of_planning = PLAN_ON in _latest_note(chat, "mode")
         await self.before_request(chat)
 
     async def before_request(self, chat: Conversation) -> None:
@@ -56,6 +56,6 @@ class Notes(TurnHooks):
             chat.add(note("mode", PLAN_ON if self._told_of_planning else PLAN_OFF))
 
 
-def latest_note(chat: Conversation, topic: str) -> str:
+def _latest_note(chat: Conversation, topic: str) -> str:
     notes = (m for m in reversed(chat.prompt.messages) if isinstance(m, UserMessage))
     return next((m.text for m in notes if m.note == topic), "")

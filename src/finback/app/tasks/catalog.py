@@ -2,34 +2,38 @@
 
 from __future__ import annotations
 
+import functools
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from finback.app.notes.instructions import MayLoad, markdown_under
-from finback.app.setup import Setup
+from msgspec.structs import replace
+
+from finback.app.sources import Kind, Sources
+from finback.app.tasks.taskfiles import TaskFile, read_task, unsupported_in
 from finback.core.errors import ConfigError
 from finback.core.language import tr
-from finback.host import places
-
-if TYPE_CHECKING:
-    from finback.app.tasks.taskfiles import TaskFile
 
 SHIPPED = Path(__file__).with_name("shipped")
-_HOMES = {
-    "skills": (".finback", ".agents", ".claude", ".github", ".codex", ".dsh"),
-    "commands": (".finback", ".claude"),
-    "agents": (".finback", ".claude"),
-}
+
+
+def shipped(name: str) -> TaskFile:
+    return replace(read_task(SHIPPED / f"{name}.md"), description=_shipped_summaries()[name])
+
+
+def _shipped_summaries() -> dict[str, str]:
+    return {
+        "init": tr("Write a short AGENTS.md for this project"),
+        "research": tr("Search the web and save a report with its sources"),
+        "review": tr("Review the working diff, the changes since a git ref, or a folder"),
+    }
 
 
 class Catalog:
-    """Looks again at each use, so an edit counts at once. Only changed files are read again."""
+    """Looks again at each use, so an edit counts at once."""
 
-    def __init__(self, setup: Setup, warn: Callable[[str], None], may_load: MayLoad) -> None:
-        self._setup, self._warn, self._may_load = setup, warn, may_load
-        self._read: dict[tuple[Path, int, int], TaskFile | ConfigError] = {}
+    def __init__(self, sources: Sources) -> None:
+        self._sources = sources
         self._broken: dict[str, ConfigError] = {}
 
     def skills(self) -> dict[str, TaskFile]:
@@ -38,16 +42,13 @@ class Catalog:
 
     def agents(self) -> dict[str, TaskFile]:
         """The project's beat the user's own."""
-        return self._load("agents", project_first=True)
+        return self._load("agents")
 
     def commands(self) -> dict[str, TaskFile]:
         """All that `/name` can run. A skill beats a command, and both beat what ships."""
-        from finback.app.tasks.taskfiles import read_task
-
         self._broken = {}
         own = self._load("commands") | {n: s for n, s in self.skills().items() if s.user_invocable}
-        shipped = {path.stem: read_task(path) for path in sorted(SHIPPED.glob("*.md"))}
-        return {name: task for name, task in shipped.items() if name not in self._broken} | own
+        return {n: shipped(n) for n in _shipped_summaries() if n not in self._broken} | own
 
     def named(self, name: str) -> TaskFile | None:
         """Raises what is wrong with a file that would have had this name."""
@@ -57,11 +58,9 @@ class Catalog:
 
     def find(self, name_or_path: str) -> TaskFile:
         """A file that is named by its path is trusted."""
-        from finback.app.tasks.taskfiles import read_task
-
         if task := self.named(name_or_path.removeprefix("/")):
             return task
-        path = self._setup.folder / os.path.expanduser(name_or_path)
+        path = self._sources.setup.folder / os.path.expanduser(name_or_path)
         if os.path.exists(path) or path.suffix == ".md":
             return read_task(path / "SKILL.md" if os.path.isdir(path) else path)
         names = ", ".join(sorted(self.commands()))
@@ -73,49 +72,36 @@ class Catalog:
             )
         )
 
-    def _load(self, kind: str, project_first: bool = False) -> dict[str, TaskFile]:
-        own = [places.config_dir(), *(Path.home() / name for name in _HOMES[kind])]
-        folders = dict.fromkeys((self._setup.folder, self._setup.project))
-        theirs = [f / name for f in folders for name in _HOMES[kind] if f / name not in own]
+    def _load(self, kind: Kind) -> dict[str, TaskFile]:
         tasks: dict[str, TaskFile] = {}
-        for home in [*theirs, *own] if project_first else [*own, *theirs]:
-            bound = self._setup.project if home in theirs else None
-            for name, path in _files(home / kind, self._may_load, bound):
-                if name in tasks or (bound and not self._may_load(path, bound)):
-                    continue
-                if task := self._task(path, name, in_project=home in theirs):
-                    tasks.setdefault(name if kind == "commands" else task.name, task)
-        if tasks and kind != "commands":  # a command's are named when it is run
-            from finback.app.tasks.taskfiles import unsupported_in
-
-            self._warn(unsupported_in(*tasks.values()))
+        for name, path, bound in self._files(kind):
+            if name in tasks or (bound and not self._sources.may_load(path, bound)):
+                continue
+            try:
+                status = path.stat()
+                task = _read(path, name, bool(bound), (status.st_mtime_ns, status.st_size))
+                tasks.setdefault(name if kind == "commands" else task.name, task)
+            except ConfigError as error:
+                self._broken[name] = error
+                self._sources.warn(tr("Skipped: {cause}", cause=error))
+            except OSError:  # a link to nothing
+                continue
+        if kind != "commands":  # a command's are named when it is run
+            self._sources.warn(unsupported_in(*tasks.values()))
         return tasks
 
-    def _task(self, path: Path, name: str, in_project: bool) -> TaskFile | None:
-        from finback.app.tasks.taskfiles import read_task
-
-        try:
-            status = path.stat()
-        except OSError:
-            return None
-        key = (path, status.st_mtime_ns, status.st_size)
-        if key not in self._read:
-            try:
-                self._read[key] = read_task(path, name, in_project)
-            except ConfigError as error:
-                self._read[key] = error
-        if isinstance(task := self._read[key], ConfigError):
-            self._broken[name] = task
-            self._warn(tr("Skipped: {cause}", cause=task))
-            return None
-        return task
+    def _files(self, kind: Kind) -> Iterator[tuple[str, Path, Path | None]]:
+        """Strongest first, with default names. A command in a subfolder is `folder:name`."""
+        folders = self._sources.task_folders(kind)
+        for root in sorted(folders, key=lambda root: kind == "agents" and not folders[root]):
+            for path in self._sources.markdown_under(root, bound := folders[root]):
+                if kind == "skills" and path.name == "SKILL.md":
+                    yield path.parent.name, path, bound
+                elif kind != "skills" and path.name.lower() != "readme.md":
+                    yield ":".join(path.relative_to(root).with_suffix("").parts), path, bound
 
 
-def _files(root: Path, may_load: MayLoad, bound: Path | None) -> Iterator[tuple[str, Path]]:
-    """Each file with its default name. A command in a subfolder is `folder:name`."""
-    for path in markdown_under(root, lambda folder: may_load(folder, bound)):
-        if root.name == "skills":
-            if path.name == "SKILL.md":
-                yield path.parent.name, path
-        elif path.name.lower() != "readme.md":
-            yield ":".join(path.relative_to(root).with_suffix("").parts), path
+@functools.lru_cache(maxsize=4096)
+def _read(path: Path, name: str, in_project: bool, version: object) -> TaskFile:
+    """Skills are listed before each turn, so a file is read again only at a new `version`."""
+    return read_task(path, name, in_project)

@@ -5,58 +5,62 @@ from __future__ import annotations
 import re
 import shlex
 from collections.abc import Mapping, Sequence
-from itertools import chain, repeat
+from itertools import zip_longest
 
 from finback.app.tasks.taskfiles import TaskFile
 
 _INLINE = r"(?m)(?<![^\s(:：])!`([^`\n]+)`|^```!\n((?s:.*?))\n```"
 """!`command`, or a block that opens with ```!"""
-_PLACEHOLDER = (
-    r"(\\?)\$(?:ARGUMENTS\[(\d{1,3})\]|(\d{1,3})(?![.,]?\d)|\{(\w+)\}|([A-Za-z_][A-Za-z0-9_]*))"
-)
-"""Its groups: a backslash, `$ARGUMENTS[N]`, `$N` but no price like $1.50, `${name}`, `$name`."""
-
-
-def has_commands(task: TaskFile) -> bool:
-    return bool(re.search(_INLINE, task.body))
+_PLACEHOLDER = r"""(?x) (?P<escaped>\\?) \$ (?:
+      ARGUMENTS\[ (\d{1,3}) \]
+    | (\d{1,3}) (?![.,]?\d)          # but no price, such as $1.50
+    | \{ (\w+) \}
+    | ([A-Za-z_][A-Za-z0-9_]*)
+)"""
 
 
 def filled(
     task: TaskFile, given: str | Sequence[str], variables: Mapping[str, str], shell: str
 ) -> tuple[str, list[str]]:
     """The prompt, and the inline commands whose output goes with it. `$0` is the first word."""
-    arguments = given.strip() if isinstance(given, str) else " ".join(given)
-    words, used = _words(given) if isinstance(given, str) else list(given), False
-    named = dict(zip(task.arguments, chain(words, repeat("")), strict=False))
+    line, words = as_line(given), _words(given) if isinstance(given, str) else list(given)
+    arguments = {str(number): word for number, word in enumerate(words)}
+    arguments |= dict(zip_longest(task.arguments, words[: len(task.arguments)], fillvalue=""))
+    arguments["ARGUMENTS"] = line
+    values = {**arguments, **variables}
 
-    def fill(text: str, as_command: bool) -> str:
-        def value(found: re.Match[str]) -> str:
-            nonlocal used
-            index, name = found[2] or found[3], found[4] or found[5]
-            given = words[int(index)] if index and int(index) < len(words) else named.get(name)
-            given = arguments if name == "ARGUMENTS" else given
-            used |= given is not None and not found[1]
-            if (given := variables.get(name, given)) is None:
-                return found[0]
-            if found[1]:
-                return found[0] if as_command else found[0][1:]
-            if not as_command:
-                return given
-            inside = _open_quote(text[: found.start()])
-            several = words if name == "ARGUMENTS" and not inside else [given]
-            return " ".join(_quoted(word, inside, shell) for word in several)
+    def in_prose(found: re.Match[str]) -> str:
+        if _name(found) not in values:
+            return found[0]
+        return found[0][1:] if found["escaped"] else values[_name(found)]
 
-        return re.sub(_PLACEHOLDER, value, text)
+    def in_command(found: re.Match[str]) -> str:
+        if _name(found) not in values or found["escaped"]:
+            return found[0]
+        inside = _open_quote(found.string[: found.start()])
+        several = words if _name(found) == "ARGUMENTS" and not inside else [values[_name(found)]]
+        return " ".join(_quoted(word, inside, shell) for word in several)
 
-    parts, commands, end = [], [], 0
-    for found in re.finditer(_INLINE, task.body):
-        commands.append(fill(found[1] or found[2], as_command=True))
-        parts += [fill(task.body[end : found.start()], False), f"[output of `{commands[-1]}`]"]
-        end = found.end()
-    parts.append(fill(task.body[end:], False))
-    if arguments and not used:
-        parts.append(f"\n\nARGUMENTS: {arguments}")
-    return "".join(parts), commands
+    prompt, commands, end = "", [], 0
+    for inline in re.finditer(_INLINE, task.body):
+        commands.append(re.sub(_PLACEHOLDER, in_command, inline[1] or inline[2] or ""))
+        prompt += re.sub(_PLACEHOLDER, in_prose, task.body[end : inline.start()])
+        prompt += f"[output of `{commands[-1]}`]"
+        end = inline.end()
+    prompt += re.sub(_PLACEHOLDER, in_prose, task.body[end:])
+    used = {_name(found) for found in re.finditer(_PLACEHOLDER, task.body) if not found["escaped"]}
+    if line and used.isdisjoint(arguments):
+        prompt += f"\n\nARGUMENTS: {line}"
+    return prompt, commands
+
+
+def as_line(given: str | Sequence[str]) -> str:
+    return given.strip() if isinstance(given, str) else " ".join(given)
+
+
+def _name(placeholder: re.Match[str]) -> str:
+    """A number or a name, however it is spelled."""
+    return next(filter(None, placeholder.groups()[1:]))
 
 
 def _words(arguments: str) -> list[str]:

@@ -7,16 +7,14 @@ import re
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from finback.app.sources import Sources
 from finback.core.errors import ConfigError
 from finback.core.language import tr
 from finback.core.messages import estimate_tokens
 from finback.host import process
 from finback.host.text import decode, read_text
-
-if TYPE_CHECKING:
-    from finback.app.coding import CodingAgent
+from finback.host.workspace import Workspace
 
 MAX_TOKENS = 60_000
 MAX_FILES = 200
@@ -30,48 +28,49 @@ _SETTINGS = {
 }
 
 
-async def subject(agent: CodingAgent, target: str, attached: bool = False) -> str:
+async def subject(sources: Sources, target: str, attached: bool, window: int) -> str:
     """Several words that name no ref or path are guidance, and the working diff is reviewed."""
-    root = agent.workspace.root
-    if target and os.path.exists(path := agent.workspace.resolve(target.strip("\"'"))):
-        agent.extensions.let_read(path)
-        return f"To review: all of {agent.workspace.show(path)}"
+    workspace, root = sources.workspace, sources.workspace.root
+    room = min(MAX_TOKENS, window // 3)
+    if target and os.path.exists(path := workspace.resolve(target.strip("\"'"))):
+        sources.let_read(path)
+        return f"To review: all of {workspace.show(path)}"
     if attached and not target:
         return "To review: the piped input."
     in_git = await _git(root, "rev-parse", "--is-inside-work-tree")
     if in_git and (span := await _span(root, target)):
-        return await _changes(agent, span)
+        return await _changes(workspace, span, room)
     if len(target.split()) == 1 and target.isascii():
         raise ConfigError(tr("{target!r} is neither a git ref nor a path.", target=target))
     if not in_git:
         return "To review: all of the working folder"
-    return await _changes(agent, [await _commit(root, "HEAD") or await _empty_tree(root)])
+    return await _changes(workspace, await _commit(root, "HEAD") or await _empty_tree(root), room)
 
 
-async def _span(root: Path, target: str) -> list[str]:
+async def _span(root: Path, target: str) -> str:
     """A range as it stands. For a ref, all since our history left it, uncommitted work included."""
     if ".." in target:
         ends = [await _commit(root, end or "HEAD") for end in re.split(r"\.{2,3}", target)]
-        return [target] if len(ends) == 2 and all(ends) else []
+        return target if len(ends) == 2 and all(ends) else ""
     if not (commit := target and await _commit(root, target)):
-        return []
+        return ""
     base = (await _git(root, "merge-base", commit, "HEAD")).strip() or commit
     if base != commit and base == await _commit(root, "HEAD"):
-        return [f"{base}..{commit}"]  # a branch that is ahead of us
-    return [base]
+        return f"{base}..{commit}"  # a branch that is ahead of us
+    return base
 
 
-async def _changes(agent: CodingAgent, span: list[str]) -> str:
-    root, workspace = agent.workspace.root, agent.workspace
-    diff = [*_DIFF, "--relative", "--no-renames", *span]
+async def _changes(workspace: Workspace, span: str, room: int) -> str:
+    """Each changed file's diff while there is `room`, in tokens, and then the others' names."""
+    root = workspace.root
+    diff = [*_DIFF, "--relative", "--no-renames", span]
     git = partial(_git, root, settings=await _without_filters(root))
     changed = (await git(*diff, "--name-only", "-z", "--")).split("\0")
     others = ("ls-files", "-z", "--others", "--exclude-standard")
-    untracked = [] if ".." in span[0] else (await git(*others)).split("\0")
+    untracked = [] if ".." in span else (await git(*others)).split("\0")
     names = [n for n in (*changed, *untracked) if n and not workspace.hidden(root / n)]
     if not names:
         raise ConfigError(tr("There are no changes to review; name a git ref or a folder."))
-    room = min(MAX_TOKENS, agent.model.context_window // 3)
     shown, left = [], []
     for name in names[:MAX_FILES]:
         text = _new(root, name) if name in untracked else await git(*diff, "--", name)
@@ -83,7 +82,7 @@ async def _changes(agent: CodingAgent, span: list[str]) -> str:
     if left := left + names[MAX_FILES:]:
         more = f" and {len(left) - MAX_FILES} more" if len(left) > MAX_FILES else ""
         shown.append(f"Also changed, but not shown here: {', '.join(left[:MAX_FILES])}{more}")
-    return "\n".join([f"To review: `git diff {span[0]}`, and new files", *shown])
+    return "\n".join([f"To review: `git diff {span}`, and new files", *shown])
 
 
 def _new(root: Path, name: str) -> str:

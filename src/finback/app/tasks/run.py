@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -15,9 +15,11 @@ from finback.agent.hooks import TurnHooks
 from finback.agent.result import Result
 from finback.agent.shapes import to_json
 from finback.app.notes.instructions import mentioned
+from finback.app.session import Session
 from finback.app.tasks.catalog import SHIPPED
-from finback.app.tasks.placeholders import filled, has_commands
-from finback.app.tasks.taskfiles import TaskFile, read_task, unsupported_in
+from finback.app.tasks.catalog import shipped as shipped
+from finback.app.tasks.placeholders import as_line, filled
+from finback.app.tasks.taskfiles import TaskFile, unsupported_in
 from finback.core.credentials import Credentials
 from finback.core.effects import Action
 from finback.core.errors import ConfigError, ToolError
@@ -26,15 +28,8 @@ from finback.core.language import tr
 from finback.core.messages import AssistantMessage, Message, Prompt, ToolCall, UserMessage, note
 from finback.policy.trust import Trust
 
-if TYPE_CHECKING:
-    from finback.app.session import Session
-
 _SETTINGS = ("until", "max_turns", "timeout", "max_budget_usd", "model", "effort")
 _TOLD_ONLY_ONCE = ("undo", "hook")
-
-
-def shipped(name: str) -> TaskFile:
-    return read_task(SHIPPED / f"{name}.md")
 
 
 def task_in(session: Session, text: str) -> tuple[TaskFile, str] | None:
@@ -52,37 +47,26 @@ async def run_task(
     attached: str = "",
 ) -> Result[Any]:
     """`task` is a name or a path, and `arguments` a line or its words. Flags beat the file."""
-    agent, setup, extensions = session.agent, session.setup, session.agent.extensions
+    agent, extensions = session.agent, session.agent.extensions
     task = extensions.tasks.find(task) if isinstance(task, str) else task
     extensions.warn(unsupported_in(task))
-    trusted = await _is_trusted(session, task)
-    variables = {
-        "CLAUDE_SKILL_DIR": str(task.path.parent),
-        "CLAUDE_PROJECT_DIR": str(setup.project),
-        "CLAUDE_SESSION_ID": session.id,
-    }
-    text, commands = filled(task, arguments, variables, agent.shell.kind)
-    typed = arguments.strip() if isinstance(arguments, str) else " ".join(arguments)
     if not task.body:
         raise ConfigError(tr("{path} has no task under its front matter.", path=task.path))
-    if task.path.name == "SKILL.md":
-        text = f"Skill {task.name}, in {agent.workspace.show(task.path.parent)}:\n\n{text}"
-        extensions.let_read(task.path.parent)
-    calls: list[tuple[str, dict[str, str]]] = []
-    if trusted:
-        calls += [(agent.shell.kind, {"command": line}) for line in commands]
-    calls += [("read", {"file_path": str(path)}) for path in mentioned(text, setup.folder)]
-    turn = TaskTurn(task, calls)
+    trusted, typed = await _is_trusted(session, task), as_line(arguments)
+    text, commands = _prompt(session, task, arguments)
+    calls = [(agent.shell.kind, {"command": line}) for line in commands if trusted]
+    reads = [("read", {"file_path": str(p)}) for p in mentioned(text, session.setup.folder)]
+    turn = TaskTurn(task, [*calls, *reads])
     if task.path == SHIPPED / "review.md":
         from finback.app.tasks.review import subject
 
-        turn.notes.append(note("task", await subject(agent, typed, attached=bool(attached))))
+        told = await subject(extensions.sources, typed, bool(attached), agent.model.context_window)
+        turn.notes.append(note("task", told))
     elif task.path == SHIPPED / "research.md" and "web_search" not in agent.tools:
         raise ConfigError(tr("Research needs the web tools, which come with DEEPSEEK_API_KEY."))
     if attached:
         text += f"\n\n<stdin>\n{attached}\n</stdin>"
-    flagged = {name: None for name in setup.overrides if name in _SETTINGS}
-    task = replace(task, **flagged)
+    task = replace(task, **{name: None for name in _SETTINGS if name in session.setup.overrides})
     with ExitStack() as undone:
         undone.enter_context(_settings_of(session, task, trusted))
         if task.context == "fork":
@@ -90,19 +74,33 @@ async def run_task(
         return await session.run(text, hooks=[turn, *hooks], limits=task.limits(agent.limits))
 
 
+def _prompt(
+    session: Session, task: TaskFile, arguments: str | Sequence[str]
+) -> tuple[str, list[str]]:
+    """What the model is asked, and the task's inline commands."""
+    agent, folder = session.agent, task.path.parent
+    variables = {
+        "CLAUDE_SKILL_DIR": str(folder),
+        "CLAUDE_PROJECT_DIR": str(session.setup.project),
+        "CLAUDE_SESSION_ID": session.id,
+    }
+    text, commands = filled(task, arguments, variables, agent.shell.kind)
+    if task.path.name == "SKILL.md":
+        text = f"Skill {task.name}, in {agent.workspace.show(folder)}:\n\n{text}"
+        agent.extensions.sources.let_read(folder)
+    return text, commands
+
+
 async def _is_trusted(session: Session, task: TaskFile) -> bool:
     """Only what would run or be allowed needs trust. A check is never silently left out."""
     setup, ask = session.setup, session.agent.ask_user
-    if not (task.in_project and (task.until or task.allowed_tools or has_commands(task))):
+    wants = [*task.allowed_tools, *filled(task, "", {}, "bash")[1], *filter(None, [task.until])]
+    if not (task.in_project and wants) or setup.trusts(task.path, task.text):
         return True
-    if setup.trusts(task.path, task.text):
-        return True
-    del setup.untrusted[task.path]
+    del setup.untrusted[task.path]  # it is asked about here, and not with the project's settings
     question = tr("{path} runs commands or allows tools. Trust it?", path=task.path)
-    wants = [*task.allowed_tools, *filled(task, "", {}, "bash")[1], task.until or ""]
     yes = tr("Trust it")
-    question = "\n".join([question, *wants]).strip()
-    if ask and await ask(question, [tr("Do not trust it"), yes]) == yes:
+    if ask and await ask("\n".join([question, *wants]), [tr("Do not trust it"), yes]) == yes:
         Trust(setup.project).grant(str(task.path), task.text.encode())
         return True
     if task.until:
@@ -125,9 +123,8 @@ def _settings_of(session: Session, task: TaskFile, trusted: bool) -> Iterator[No
     rules = task.rules(session.setup.project, trusted)
     policy = agent.in_force.narrowed(task.mode or "bypassPermissions", rules)
     before = agent.model, agent.options
-    changes = {name: value for name in ("model", "effort") if (value := getattr(task, name))}
-    if agent.credentials == Credentials():  # the caller brought a model of their own
-        changes = {}
+    has_own_model = agent.credentials == Credentials()  # the library's caller brought it
+    changes = {} if has_own_model else task.model_options()
     if changes:
         agent.use_model(**changes)
     own_until = task.until or (None if task.mode == "plan" else until)

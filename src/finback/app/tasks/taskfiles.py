@@ -68,6 +68,10 @@ class TaskFile(Struct, frozen=True, kw_only=True):
         allow = self.allowed_tools if trusted or not self.in_project else ()
         return RuleSource(str(self.path), base, allow=allow, deny=self.disallowed_tools)
 
+    def model_options(self) -> dict[str, Any]:
+        """Those that it changes."""
+        return {name: value for name in ("model", "effort") if (value := getattr(self, name))}
+
     def limits(self, default: Limits) -> Limits:
         return Limits(
             self.max_turns or default.max_steps,
@@ -84,6 +88,7 @@ def _spelling(key: str) -> str:
 _NOT_KEYS = ("path", "text", "in_project", "unsupported", "body")
 _FIELDS = {_spelling(name): name for name in TaskFile.__struct_fields__ if name not in _NOT_KEYS}
 _FIELDS |= {"permissionmode": "mode", "maxsteps": "max_turns"}
+_TYPES = get_type_hints(TaskFile, include_extras=True)
 _LABELS = {"license", "compatibility", "metadata", "color", "version", "author", "tags", "category"}
 """They describe a file and ask for nothing, so passing over them needs no warning."""
 _OTHERS_MODELS = r"(?i)inherit|default|sonnet|opus|haiku|fable|claude|gpt-"
@@ -149,7 +154,7 @@ def _converted(field: str, head: Any, value: Any, path: Path) -> Any:
             text = {"yes": "true", "no": "false"}.get(text.lower(), text)
         case "name" | "description" | "when_to_use" | "argument_hint":
             return " ".join(text.split())
-    return msgspec.convert(text, get_type_hints(TaskFile, include_extras=True)[field], strict=False)
+    return msgspec.convert(text, _TYPES[field], strict=False)
 
 
 def unsupported_in(*tasks: TaskFile) -> str:

@@ -92,5 +92,7 @@ def test_settings_planted_in_a_subfolder_need_trust_of_their_own(play, project):
 
 
 def test_a_workdir_needs_no_approval(play, project):
+    make_repository(project)
     (project / "sub").mkdir()
-    assert play(call("bash", command="touch a; ls", workdir="sub"))[0].startswith("a\n")
+    play(call("bash", command="sh -c 'touch a' && git add a && git commit -m two", workdir="sub"))
+    assert git(project, "ls-tree", "-r", "--name-only", "HEAD") == "a.txt\nsub/a\n"

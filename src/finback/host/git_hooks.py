@@ -10,7 +10,7 @@ import asyncio
 import os
 import shlex
 import shutil
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -19,12 +19,12 @@ from finback.core.effects import Grants
 from finback.core.errors import ToolError
 from finback.core.secrets import Secrets
 from finback.host import places
-from finback.host.grants import covers, is_gits
+from finback.host.grants import covers, is_gits, reaches_credentials
 from finback.host.process import make_scratch
 from finback.host.shell import Result, Shell
 
-Run = Callable[..., Awaitable[Result]]
-"""`Shell.run`, with the options of one call filled in."""
+Run = Callable[[str, Grants, Mapping[str, str]], Awaitable[Result]]
+"""Runs a line, with its grants and with variables for it alone."""
 
 _HOOKS = """applypatch-msg pre-applypatch post-applypatch pre-commit pre-merge-commit
     prepare-commit-msg commit-msg post-commit pre-rebase post-checkout post-merge pre-push
@@ -52,14 +52,17 @@ _serving: set[asyncio.Task[None]] = set()
 async def run_with_hooks_apart(
     shell: Shell, line: str, grants: Grants, secrets: Secrets, run: Run
 ) -> Result:
+    """A hook gets the line's grants, less the credentials and what leads to them."""
+    if not reaches_credentials(grants):
+        return await run(line, grants, {})
     relay = _Relay(shell, line, grants, secrets)
     _serving.add(task := asyncio.create_task(relay.serve()))
     task.add_done_callback(_serving.discard)
     try:
         relay.result = await run(
             line,
-            grants=replace(grants, write=(*grants.write, relay.folder)),
-            variables={"GIT_CONFIG_PARAMETERS": f"'core.hooksPath={relay.folder}'"},
+            replace(grants, write=(*grants.write, relay.folder)),
+            {"GIT_CONFIG_PARAMETERS": f"'core.hooksPath={relay.folder}'"},
         )
         return relay.result
     finally:

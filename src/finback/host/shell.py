@@ -123,9 +123,10 @@ class Shell:
 
     def lacks(self, line: str) -> Grants | None:
         """What the user must be asked for before `line` can work."""
+        needs = self.needs.get(line, USUAL)
         if line.rstrip().endswith(ASK_FOR_NETWORK):
-            return replace(self.needs.get(line, USUAL), network=True)
-        return needs if (needs := self.needs.get(line)) != USUAL else None
+            return replace(needs, network=True)
+        return None if needs == USUAL else needs
 
     def send_to_background(self) -> bool:
         """Stop waiting for the commands now running, which become jobs. False if there are none."""

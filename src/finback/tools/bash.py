@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import functools
 import shlex
+from collections.abc import Mapping
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from finback.agent.hooks import TurnHooks
 from finback.agent.tool import Arguments, Tool, ToolContext, ToolOutput, tool
-from finback.core.effects import Action, Command, Effects
+from finback.core.effects import Action, Command, Effects, Grants
 from finback.core.errors import ToolError
 from finback.host.sandbox import Sandbox
-from finback.host.shell import Shell
+from finback.host.shell import Result, Shell
 from finback.host.workspace import Workspace
 from finback.tools.job import DEFAULT_TIMEOUT, job_tool, live, to_output
 from finback.tools.spellings import lenient
@@ -50,20 +50,25 @@ def shell_tool(shell: Shell) -> Tool:
     ) -> ToolOutput:
         if context.secrets.unmask(command) != command:  # it could overwrite the real value
             raise ToolError("Not run: [secret:...] is a mask, not the value. Use the variable.")
-        folder = shell.cwd
-        run_line = functools.partial(
-            shell.run,
-            timeout=timeout if timeout > 0 else DEFAULT_TIMEOUT,
-            secrets=context.secrets,
-            on_output=live(context),
-        )
-        grants = context.grants
-        if (grants.git or grants.credentials) and not grants.unsandboxed:
-            from finback.tools.staged import run_in_stages
 
-            result = await run_in_stages(shell, command, context, run_line, run_in_background)
+        async def run_line(line: str, grants: Grants, variables: Mapping[str, str]) -> Result:
+            return await shell.run(
+                line,
+                timeout=timeout if timeout > 0 else DEFAULT_TIMEOUT,
+                grants=grants,
+                secrets=context.secrets,
+                on_output=live(context),
+                background=run_in_background,
+                variables=variables,
+            )
+
+        folder, grants = shell.cwd, context.grants
+        if grants.git or grants.credentials:
+            from finback.tools.staged import run_privileged
+
+            result = await run_privileged(shell, command, context, run_line, not run_in_background)
         else:
-            result = await run_line(command, grants=grants, background=run_in_background)
+            result = await run_line(command, grants, {})
         output = to_output(result)
         if shell.cwd in (folder, shell.workspace.root):
             return output

@@ -2,34 +2,25 @@
 
 from __future__ import annotations
 
-import functools
-
 from msgspec.structs import replace
 
 from finback.agent.tool import ToolContext
-from finback.core.effects import Command, Grants
+from finback.core.effects import Command
 from finback.host.git_hooks import Run, run_with_hooks_apart
-from finback.host.grants import add_grants, reaches_credentials
-from finback.host.shell import Result, Shell
+from finback.host.grants import add_grants
+from finback.host.shell import USUAL, Result, Shell
 from finback.policy.stages import stages
 
 
-async def run_in_stages(
-    shell: Shell, line: str, context: ToolContext, run: Run, background: bool
+async def run_privileged(
+    shell: Shell, line: str, context: ToolContext, run: Run, may_cut: bool
 ) -> Result:
     """For a line that may write to `.git` or read credentials."""
-    run = functools.partial(run, background=background)
-    if shell.sandbox.level == "none":
-        return await run(line, grants=context.grants)
-
-    async def run_stage(part: str, grants: Grants) -> Result:
-        if reaches_credentials(grants):
-            return await run_with_hooks_apart(shell, part, grants, context.secrets, run)
-        return await run(part, grants=grants)
-
-    parts = [] if background else stages(Command(line, shell.cwd, shell.kind)) or []
-    if len(parts) < 2:
-        return await run_stage(line, context.grants)
+    if context.grants.unsandboxed or shell.sandbox.level == "none":
+        return await run(line, context.grants, {})
+    parts = stages(Command(line, shell.cwd, shell.kind)) if may_cut else None
+    if not parts or len(parts) == 1:
+        return await run_with_hooks_apart(shell, line, context.grants, context.secrets, run)
 
     texts, needs, last = [], [], Result("", exit_code=0)
     for stage in parts:
@@ -37,11 +28,10 @@ async def run_in_stages(
             texts.append(f"[Not run, because the command before has not ended: {stage.line}]")
         elif stage.follows(last.exit_code):
             part = stage.line_after(last.exit_code)
-            last = await run_stage(
-                part, stage.grants(context.grants, shell.lacks(part) or Grants())
-            )
+            grants = stage.grants(context.grants, shell.lacks(part) or USUAL)
+            last = await run_with_hooks_apart(shell, part, grants, context.secrets, run)
             texts.append(last.text.rstrip("\n"))
-            refused = shell.lacks(part) or Grants()
+            refused = shell.lacks(part) or USUAL
             if not stage.privileged and (refused.git or refused.credentials):
                 texts.append("[To ask for that, run this program without the git command]")
             else:

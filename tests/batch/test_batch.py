@@ -76,6 +76,15 @@ def test_a_repeat_cannot_see_earlier_results(batch):
     done = batch("--repeat", 2, "--jobs", 1)
     assert batch.statuses == ["passed", "passed"] and done.returncode == 0
     assert "Pass rate 100.0%" in done.stdout and "2.0 steps" in done.stdout
+    assert "from 2 runs of 1 task." in done.stdout
+
+
+def test_one_of_a_thing_is_singular_and_a_piped_check_still_decides(batch):
+    batch.write(batch.task("a", prompt="Look.", check="sh test.sh | cat"))
+    done = batch()
+    assert "1 run: 1 passed" in done.stdout and "(1 step, " in done.stderr
+    receipt = json.loads(batch.file_of("a", "receipt.json").read_text())
+    assert [check["exit_code"] for check in receipt["checks"]] == [None]
 
 
 def test_git_sources_are_data(batch, home):

@@ -93,7 +93,7 @@ async def test_tasks_wait_for_off_peak_prices(tmp_path, monkeypatch, capsys):
 
     asyncio.get_running_loop().call_later(0.1, peak.__setitem__, 0, False)
     with closing(Results(tmp_path)) as results:
-        await Schedule(results, None, off_peak=True).run(jobs(3), work, 2)
+        await Schedule(results, None, off_peak=True, show=print).run(jobs(3), work, 2)
     assert started == [False] * 3 and capsys.readouterr().err.count("off-peak") == 1
 
 
@@ -109,7 +109,7 @@ async def test_a_refusal_slows_jobs_on_every_worker(tmp_path):
         return Outcome(job.row)
 
     with closing(Results(tmp_path)) as results:
-        schedule = Schedule(results, None, off_peak=False)
+        schedule = Schedule(results, None, off_peak=False, show=print)
         await schedule.run(jobs(10), work, 4)
     assert [n for n in waits if waits[n]] == [2, 3] and max(together[4:]) == 2
 

@@ -5,6 +5,7 @@ import os
 import shutil
 import sqlite3
 import time
+from types import SimpleNamespace
 
 import pytest
 from support.turns import Project, tree
@@ -18,6 +19,7 @@ from finback.host.snapshots.notes import snapshots_dir
 from finback.host.snapshots.store import Store, store_folder
 
 LARGE = "truncate -s 26M"
+WITH_A_JOB = SimpleNamespace(jobs={1: SimpleNamespace(running=True)})
 
 
 async def write(project, path, text):
@@ -63,7 +65,7 @@ async def test_a_cancelled_call_is_recorded(project):
 
 async def test_changes_while_a_job_runs_are_undone_only_by_name(project):
     project.user("echo data > victim")
-    project.undo.busy = lambda: True
+    project.undo.shells.append(WITH_A_JOB)
     async with project.in_turn():
         await project.call("touch agent")
         project.user("rm victim; touch mine")
@@ -74,7 +76,7 @@ async def test_changes_while_a_job_runs_are_undone_only_by_name(project):
 
 async def test_a_folder_or_a_first_naming_keeps_what_may_be_the_users(project):
     project.user("seq 9 > app; echo old > notes")
-    project.undo.busy = lambda: True
+    project.undo.shells.append(WITH_A_JOB)
     async with project.in_turn():
         await project.call("sed -i s/2/agent/ app; touch made")
         project.user("sed -i s/8/mine/ app; echo mine > notes; mkdir out; touch out/job")
@@ -92,6 +94,25 @@ async def test_a_folder_or_a_first_naming_keeps_what_may_be_the_users(project):
     assert project.user("ls; cat app") == "app\nnotes\n" + project.user("seq 9")
 
 
+@pytest.mark.parametrize("folder", [".", "src"])
+async def test_undoing_a_folder_moves_on_past_what_it_had_to_leave(project, folder):
+    project.user("mkdir src")
+    await project.turn("touch src/older")
+    project.undo.shells.append(WITH_A_JOB)
+    async with project.in_turn():
+        await project.call("touch src/agent top; echo agent > src/both")
+        project.user("touch src/mine")
+    project.undo.shells.clear()
+    await project.undo.turns()
+    project.user("echo user > src/both")
+    left = {"src/mine": "unsure", "src/both": "conflict"}
+    assert project.left(await project.go("undo", folder)) == left
+    await project.go("undo", folder)
+    assert set(tree(project / "src")) == {"mine", "both"}
+    await project.go("undo", "src/mine")
+    assert set(tree(project / "src")) == {"both"}
+
+
 async def test_what_another_finback_does_during_a_call_is_not_undone_with_it(project):
     other = Project(project.root, "other")
     async with project.in_turn(), project.undo.recording():
@@ -107,7 +128,7 @@ async def test_what_another_finback_does_during_a_call_is_not_undone_with_it(pro
 
 async def test_a_job_is_not_blamed_for_what_a_failed_snapshot_missed(project, monkeypatch):
     project.user("touch {1..20}")
-    project.undo.busy = lambda: True
+    project.undo.shells.append(WITH_A_JOB)
     with monkeypatch.context() as patch:
         patch.setattr(versions, "MAX_FILES", 10)
         await project.turn("true")
@@ -181,6 +202,14 @@ async def test_uncovered_counts_what_has_no_copy(project, tmp_path):
     assert counts == [0, 0, 0, 2, 1, 1, 3, 0]
     assert await project.undo.uncovered(tmp_path / "outside") == 1
     assert list(project.undo.oversized()) == [project / "data/big"]
+
+
+async def test_a_file_that_has_just_grown_too_large_is_not_called_covered(project, tmp_path):
+    project.user("touch plain linked; ln linked ../other-name")
+    for name, grown in (("plain", "plain"), ("linked", "../other-name")):
+        assert await project.undo.uncovered(project / name) == 0
+        project.user(f"{LARGE} {grown}")
+        assert await project.undo.uncovered(project / name) == 1
 
 
 async def test_large_files_are_named_moved_back_and_never_silently_dropped(project):

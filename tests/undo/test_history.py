@@ -93,10 +93,11 @@ async def test_undo_is_reversible_beside_the_users_lines(project):
     assert project.user("cat f").split() == ["base", "agent", "user"]
 
 
-@pytest.mark.parametrize("codec", ["utf-8", "utf-8-sig", "utf-16", "gbk"])
+@pytest.mark.parametrize("codec", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "gbk"])
 async def test_any_encoding_merges_byte_for_byte(project, codec):
     def text(first, last):
-        return f"开头\r\n{first}\r\n上面的内容没有改变\r\n{last}".encode(codec)
+        bom = "\ufeff" * (codec == "utf-16-be")
+        return f"{bom}开头\r\n{first}\r\n上面的内容没有改变\r\n{last}".encode(codec)
 
     file = project / "f"
     file.write_bytes(text("这是原来的内容", "旧"))

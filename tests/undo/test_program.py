@@ -59,6 +59,17 @@ def test_a_failure_that_the_line_hides_is_not_shown_as_a_pass(finback):
     assert "tail -5 (its own exit code was not seen)" in said and "passed (exit 3)" in said
 
 
+def test_a_pipe_in_the_users_check_is_not_shown_as_a_pass_either(finback):
+    said = finback("-p", "Fix it", "--until", "sh tests/test.sh | tail", script=["Done."]).stderr
+    assert "| tail (its own exit code was not seen)" in said
+
+
+def test_a_file_that_the_check_asks_for_is_not_called_edited(finback):
+    check, script = "sh tests/test.sh && test -f made", [bash("touch made; : > tests/test.sh")]
+    said = finback("-p", "Fix it", "--until", check, script=script).stderr
+    assert "The check's own files were edited: tests/test.sh\n" in said
+
+
 def test_looking_for_a_history_does_not_start_one(finback):
     root = finback.folder
     finback.folder = root / "tests"
@@ -112,8 +123,10 @@ def test_which_lines_check_last_and_which_hide_the_result():
     assert [line for line in lines if runs_check(Command(line, Path()), last=True)] == last
     hiding = ["pytest | tail", "pytest || true", "mypy; pytest", "make\necho done", "pytest &"]
     hiding += ["set -o pipefail; pytest || true", "bash -c 'pytest; true'"]
+    hiding += ["true || pytest", "! pytest", "echo $(pytest)", "echo `pytest`"]
+    hiding += ["set +o pipefail; pytest | tail", "set -o pipefail; bash -c 'pytest | tail'"]
     lines = [*hiding, "ls | wc; pytest -k 'a|b' 2>&1", "(cd a && make) && mypy;\n"]
-    lines += ["set -o pipefail; pytest | tail"]
+    lines += ["set -o pipefail; pytest | tail", "cd $(pwd) || exit 1; cd `pwd` && pytest", "a | b"]
     assert [line for line in lines if hides_exit_code(Command(line, Path()))] == hiding
 
 

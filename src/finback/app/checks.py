@@ -31,6 +31,14 @@ _BUILD_TOOLS = names(
 _GOAL = r"(test|check|lint|build|typecheck|verify|vet|clippy|nextest|compile)"
 _GOAL_ARGUMENT = rf"--build|(\S*:)?{_GOAL}[\w:-]*"  # test, test:unit, :app:test
 _CHECK_SCRIPT = rf"([\w-]*[_-])?(run)?({_GOAL}s?|ci)([_-][\w-]*)?\.(sh|py|ps1|js|mjs|bat|cmd)"
+_HIDING_LEADS = (
+    r"\|\|[^;\n]*$",  # true || pytest
+    r"(^|[\s(])!\s[^;&\n]*$",  # ! pytest
+    r"[$<]\([^)]*$",  # echo $(pytest)
+    r"^([^`]*`[^`]*`)*[^`]*`[^`]*$",  # echo `pytest`
+)
+_PIPEFAIL = r"""set -\w*o pipefail[^'"]*$"""
+"""A quote after it may start the line of another shell."""
 _CONFIGURATION = {
     r"pytest|tox|nox|mypy|ruff|unittest": (
         r"conftest\.py|pyproject\.toml|setup\.cfg|\.?(pytest|tox|mypy|ruff)\.(ini|toml)|noxfile\.py"
@@ -64,11 +72,14 @@ def runs_check(command: Command, *, last: bool = False) -> bool:
 
 def hides_exit_code(command: Command) -> bool:
     """Whether the line may succeed though its check fails, as `pytest | tail` does."""
-    check = next(filter(_is_check, parse(command).steps))
+    if not (check := next(filter(_is_check, parse(command).steps), None)):
+        return False
     before, found, after = command.line.partition(check.text)
+    if any(re.search(pattern, before) for pattern in _HIDING_LEADS):
+        return True
     rest = after if found else before
     harmless = r"&&|>&|&>"  # a failure ends the line, and redirects
-    if "pipefail" in before:
+    if re.search(_PIPEFAIL, before):
         harmless += r"|(?<!\|)\|(?!\|)"
     return any(operator in re.sub(harmless, "", rest).rstrip("; \n") for operator in "|;&\n")
 

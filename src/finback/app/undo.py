@@ -11,14 +11,13 @@ import os
 import threading
 from collections.abc import AsyncIterator, Callable, Collection, Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from finback.agent.hooks import TurnHooks
 from finback.core.effects import Action
-from finback.core.errors import StorageError, ToolError
+from finback.core.errors import ToolError
 from finback.core.events import TurnEnded
-from finback.core.language import tr
-from finback.core.messages import UserMessage
+from finback.core.messages import UserMessage, note
 from finback.core.secrets import Secrets
 from finback.host.snapshots.notes import take_note
 from finback.host.workspace import Workspace
@@ -29,86 +28,55 @@ if TYPE_CHECKING:
     from finback.agent.conversation import Conversation
     from finback.agent.tool import ToolOutput
     from finback.host.patches import Difference
+    from finback.host.shell import Shell
     from finback.host.snapshots.diffs import FileDiff
-    from finback.host.snapshots.history import Pick
+    from finback.host.snapshots.history import History
     from finback.host.snapshots.plan import Direction, Plan
     from finback.host.snapshots.recorder import Recorder
     from finback.host.snapshots.store import Turn
+    from finback.host.snapshots.tracker import Tracker
 
 T = TypeVar("T")
 _BEAT_SECONDS = 0.2
 
 
 class Undo(TurnHooks):
-    enabled = True
-    """Whether changes are recorded. In a copy of the workspace they are not."""
-
-    def __init__(self, workspace: Workspace, conversation_id: str) -> None:
+    def __init__(
+        self, workspace: Workspace, conversation_id: str, shells: Iterable[Shell] = ()
+    ) -> None:
         """With an empty `conversation_id`, the history is that of all conversations here."""
         self.workspace, self.conversation_id = workspace, conversation_id
-        self.busy: Callable[[], bool] = lambda: False
-        """Whether background jobs are running."""
+        self.shells = list(shells)
+        """Those whose background jobs may change files between calls."""
+        self.busy: Callable[[], bool] = self._jobs_are_running
         self._worker: ThreadPoolExecutor | None = None
         self._recorder: Recorder | None = None
         self._stop = threading.Event()
         self._turn = ("", "")
-        self._warm: Future[None] | None = None
+        self._snapshot: Future[None] | None = None
+        self._latest: Future[Any] | None = None
         self._beat: asyncio.TimerHandle | None = None
-        self._in_call = self._recorded = self._promised = False
-
-    def _submit(self, work: Callable[[Recorder], T]) -> Future[T]:
-        from concurrent.futures import ThreadPoolExecutor
-
-        def run() -> T:
-            if self._recorder is None:
-                from finback.host.snapshots.recorder import Recorder
-
-                self._recorder = Recorder(self.workspace, self.conversation_id, self._stop)
-            return work(self._recorder)
-
-        self._worker = self._worker or ThreadPoolExecutor(1, "undo")
-        return self._worker.submit(run)
-
-    async def _ask(self, work: Callable[[Recorder], T]) -> T:
-        return await asyncio.shield(asyncio.wrap_future(self._submit(work)))
+        self._in_call = self._recorded = False
+        self._promised = False
+        """The policy was told that changes can be undone, and may have allowed a call for that."""
 
     # Recording
 
-    def start_turn(self, turn_id: str, prompt: str) -> None:
-        """What is recorded from now on is this turn's."""
-        self._turn = (turn_id, " ".join(prompt[:200].split()))
-        self._warm, self._recorded = None, False
-
-    def warm_up(self) -> None:
-        """Take this turn's snapshot in the background. Calling it again does nothing."""
-        if not self._warm:
-            turn, busy = self._turn, self.busy()
-            self._warm = self._submit(lambda recorder: recorder.warm_up(*turn, busy))
-
-    async def _warmed(self) -> Recorder:
-        self.warm_up()
-        assert self._warm
-        if not self._warm.done():
-            await asyncio.shield(asyncio.wrap_future(self._warm))
-        self._warm.result()
-        assert self._recorder
-        return self._recorder
-
     async def before_turn(self, chat: Conversation, message: UserMessage) -> None:
         self.start_turn(chat.turn_id, chat.clean(message.text))
+        if undone := self.take_note():
+            chat.add(note("undo", undone))
 
     async def before_call(self, action: Action) -> None:
         # A subagent's calls are recorded one by one, so that its thinking time stays the user's.
         if not action.effects.read_only and action.tool != "subagent":
-            writes = () if action.effects.command else action.effects.writes
-            await self._begin([str(path) for path in writes])
-            if self._promised and self._recorder and self._recorder.problem:
-                self._promised = False  # the policy allowed this call because it could be undone
-                raise ToolError(f"Not run. {self._recorder.problem} Try again, to ask the user.")
+            await self.begin_call(() if action.effects.command else action.effects.writes)
+            if self._promised and (problem := await self.problem()):
+                raise ToolError(f"Not run. {problem} Try again, to ask the user.")
 
     async def after_call(self, action: Action, output: ToolOutput) -> ToolOutput:
         if not action.effects.read_only:
-            await self._end()
+            await self.end_call()
         return output
 
     async def after_turn(self, chat: Conversation, ending: TurnEnded) -> TurnEnded:
@@ -118,46 +86,56 @@ class Undo(TurnHooks):
     @contextlib.asynccontextmanager
     async def recording(self) -> AsyncIterator[None]:
         """What changes inside this block is the turn's."""
-        await self._begin([])
+        await self.begin_call(())
         try:
             yield
         finally:
-            await self._end()
+            await self.end_call()
 
-    async def merge_in(self, differences: Sequence[Difference]) -> list[Difference]:
-        """Make a copy's changes here, as this turn's. Returns those that could not be made."""
-        async with self.recording():
-            return await self._history(lambda recorder, busy: recorder.merge_in(differences))
+    def start_turn(self, turn_id: str, prompt: str) -> None:
+        """What is recorded from now on is this turn's."""
+        self._turn = (turn_id, " ".join(prompt[:200].split()))
+        self._snapshot, self._recorded = None, False
 
-    async def _begin(self, writes: list[str]) -> None:
+    def warm_up(self) -> None:
+        """Take this turn's snapshot in the background. Calling it again does nothing."""
+        if not self._snapshot:
+            turn = self._turn
+            self._snapshot = self._submit(lambda recorder: recorder.warm_up(*turn))
+
+    async def begin_call(self, writes: Sequence[Path]) -> None:
+        """`writes` is all that the call writes, or empty if that is not known."""
         await self._warmed()
         self._in_call = self._recorded = True
-        busy = self.busy()
-        self._keep_beating(await self._ask(lambda recorder: recorder.begin(writes, busy)))
+        heartbeat = await self._ask(lambda recorder: recorder.begin([str(p) for p in writes]))
+        self._stop_beating()
+        if heartbeat:
+            self._beat_later(heartbeat)
 
-    async def _end(self) -> None:
+    async def end_call(self) -> None:
         if self._in_call:
-            self._in_call, busy = False, self.busy()
+            self._in_call = False
             try:
-                await self._ask(lambda recorder: recorder.end(busy))
+                await self._ask(lambda recorder: recorder.end())
             finally:
-                self._keep_beating(None)
-
-    def _keep_beating(self, file: Path | None) -> None:
-        def beat() -> None:
-            with contextlib.suppress(OSError):
-                os.utime(file or "")
-            self._keep_beating(file)
-
-        if self._beat:
-            self._beat.cancel()
-        self._beat = asyncio.get_running_loop().call_later(_BEAT_SECONDS, beat) if file else None
+                self._stop_beating()
 
     async def end_turn(self) -> None:
-        await self._end()
+        await self.end_call()
         if self._recorded:
-            busy = self.busy()
-            await self._ask(lambda recorder: recorder.catch_up(busy))
+            await self._ask(lambda recorder: recorder.catch_up())
+
+    def _beat_later(self, file: Path) -> None:
+        def beat() -> None:
+            with contextlib.suppress(OSError):
+                os.utime(file)
+            self._beat_later(file)
+
+        self._beat = asyncio.get_running_loop().call_later(_BEAT_SECONDS, beat)
+
+    def _stop_beating(self) -> None:
+        if self._beat:
+            self._beat.cancel()
 
     # For the policy, the sandbox and the receipt
 
@@ -169,20 +147,22 @@ class Undo(TurnHooks):
 
     async def uncovered(self, path: Path) -> int:
         """How many files at or under a resolved path could not be brought back."""
-        await self._warmed()
+        recorder = await self._warmed()
+        if self._latest and self._latest.done() and recorder.has_copy(path):
+            return 0  # the usual answer, which is not worth waking the idle thread for
         return await self._ask(lambda recorder: recorder.uncovered(path))
 
     def oversized(self) -> Iterable[Path]:
         """Files too large to copy, other than those that this conversation's calls made."""
-        return self._recorder.oversized if self._recorder else ()
+        return self._tracker.oversized if self._tracker else ()
 
     def repositories(self) -> Iterable[Path]:
         """Each `.git` in the workspace, for the sandbox to protect."""
-        return self._recorder.repositories if self._recorder else ()
+        return self._tracker.repositories if self._tracker else ()
 
     def change_count(self) -> int:
         """Rises whenever a call has changed something."""
-        return self._recorder.changes if self._recorder else 0
+        return self._tracker.changes if self._tracker else 0
 
     async def turn_changes(self) -> tuple[list[FileDiff], str | None]:
         """What this turn has changed, and why some of it was missed, if it was."""
@@ -199,50 +179,78 @@ class Undo(TurnHooks):
 
     async def turns(self) -> list[Turn]:
         """Those that changed files, newest first."""
-        return await self._history(lambda recorder, busy: recorder.history(busy).turns())
+        return await self._history(lambda history: history.turns())
 
     async def diff(
         self, secrets: Secrets, paths: Sequence[str] = (), turn: str = ""
     ) -> tuple[Turn | None, list[FileDiff]]:
         """The changes of the turn that `plan("undo")` would choose."""
-        picks = self._picks(paths)
-        return await self._history(lambda recorder, busy: recorder.diff(picks, turn, secrets, busy))
+        return await self._history(lambda history: history.diff(secrets, paths, turn))
 
     async def plan(self, direction: Direction, paths: Sequence[str] = (), turn: str = "") -> Plan:
         """What would be done. With nothing to do, its `turns` is empty."""
-        picks = self._picks(paths)
-        return await self._history(lambda r, busy: r.history(busy).plan(direction, picks, turn))
+        return await self._history(lambda history: history.plan(direction, paths, turn))
 
     async def plan_rewind(self, turn_ids: Collection[str]) -> Plan:
         """Undo these turns, newest first: give the one to go back before, and all after it."""
-        return await self._history(lambda r, busy: r.history(busy).plan_rewind(turn_ids))
+        return await self._history(lambda history: history.plan_rewind(turn_ids))
 
     async def apply(self, plan: Plan) -> dict[str, str]:
         """Returns the paths that could not be written, each with the cause."""
-        return await self._history(lambda recorder, busy: recorder.apply(plan, busy))
+        return await self._ask(lambda recorder: recorder.apply(plan))
 
-    def _picks(self, paths: Sequence[str]) -> list[Pick]:
-        from finback.host.snapshots.history import parse_pick
+    async def merge_in(self, differences: Sequence[Difference]) -> list[Difference]:
+        """Make a copy's changes here, as this turn's. Returns those that could not be made."""
+        async with self.recording():
+            return await self._ask(lambda recorder: recorder.merge_in(differences))
 
-        return [parse_pick(path, self.workspace.root) for path in paths]
-
-    async def _history(self, work: Callable[[Recorder, bool], T]) -> T:
-        from finback.host.snapshots.recorder import FAILURES, cause_of
-
-        busy = self.busy()
-        try:
-            return await self._ask(lambda recorder: work(recorder, busy))
-        except FAILURES as error:
-            cause = cause_of(error, self.workspace.root)
-            message = tr("The undo history cannot be used: {cause}.", cause=cause)
-            raise StorageError(message) from None
+    # The thread
 
     def close(self) -> None:
         """Gives up a snapshot that is still being taken."""
-        self._keep_beating(None)
+        self._stop_beating()
         if self._worker:
             self._stop.set()
-            self._worker.submit(lambda: self._recorder.close() if self._recorder else None)
+            self._submit(lambda recorder: recorder.close())
             self._worker.shutdown()
-            self._worker = self._recorder = self._warm = None
+            self._worker = self._recorder = self._snapshot = None
             self._stop.clear()
+
+    def _jobs_are_running(self) -> bool:
+        return any(job.running for shell in [*self.shells] for job in [*shell.jobs.values()])
+
+    @property
+    def _tracker(self) -> Tracker | None:
+        return self._recorder.tracker if self._recorder else None
+
+    async def _warmed(self) -> Recorder:
+        self.warm_up()
+        assert self._snapshot
+        if not self._snapshot.done():
+            await asyncio.shield(asyncio.wrap_future(self._snapshot))
+        self._snapshot.result()
+        assert self._recorder
+        return self._recorder
+
+    async def _history(self, work: Callable[[History], T]) -> T:
+        return await self._ask(lambda recorder: recorder.with_history(work))
+
+    async def _ask(self, work: Callable[[Recorder], T]) -> T:
+        return await asyncio.shield(asyncio.wrap_future(self._submit(work)))
+
+    def _submit(self, work: Callable[[Recorder], T]) -> Future[T]:
+        from concurrent.futures import ThreadPoolExecutor
+
+        def run() -> T:
+            if self._recorder is None:
+                from finback.host.snapshots.recorder import Recorder
+
+                self._recorder = Recorder(
+                    self.workspace, self.conversation_id, lambda: self.busy(), self._stop
+                )
+            return work(self._recorder)
+
+        self._worker = self._worker or ThreadPoolExecutor(1, "undo")
+        future = self._worker.submit(run)
+        self._latest = future
+        return future

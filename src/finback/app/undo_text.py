@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import os
-import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from finback.app.figures import moment
 from finback.core.language import tr
 from finback.core.printable import printable
 from finback.host import gitfiles
@@ -23,7 +23,7 @@ def shown(workspace: Workspace, path: str) -> str:
 
 
 def turn_line(turn: Turn) -> str:
-    when = time.strftime("%Y-%m-%d %H:%M", time.localtime(turn.time))
+    when = moment(turn.time)
     prompt = printable(turn.prompt if len(turn.prompt) <= 60 else turn.prompt[:60] + "…")
     return tr("Turn {n}, {when}: {prompt}", n=turn.number, when=when, prompt=prompt)
 

@@ -15,16 +15,16 @@ import threading
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from finback.core.errors import ConfigError, StorageError
 from finback.core.language import tr
 from finback.host import places
 from finback.host.gitfiles import first_line, git_dirs
+from finback.host.leases import Scratch, remove_abandoned, remove_tree
 from finback.host.patches import Difference, Item
 from finback.host.snapshots import disk
 from finback.host.snapshots.disposable import CACHES, is_disposable
-from finback.host.snapshots.store import try_lock
 from finback.host.snapshots.versions import MAX_FILE_BYTES
 from finback.host.workspace import is_home_or_root, within, work_tree
 
@@ -66,25 +66,24 @@ class Copies:
         """`mounted` says that commands will see each copy at the original's path."""
         repository = work_tree(folder) or folder
         self._top = folder if mounted or is_home_or_root(repository) else repository
-        self._inner, self._mounted = folder.relative_to(self._top), mounted
-        self._scratch = places.cache_dir() / "copies" / os.urandom(6).hex()
-        self._tops = [self._scratch / str(n + 1) / self._top.name for n in range(count)]
-        self.roots = [top / self._inner for top in self._tops]
-        """The copies of `folder`. They are empty until `fill` has returned."""
-        self.borrowed = self._scratch / "objects"
+        self._inner, self.mounted = folder.relative_to(self._top), mounted
+        if is_home_or_root(folder):
+            raise ConfigError(tr("{path} is a home or root folder", path=folder))
+        with self._failures():
+            self._scratch = Scratch()
+            self._tops = [self._scratch.path / str(n + 1) / self._top.name for n in range(count)]
+            self.roots = [top / self._inner for top in self._tops]
+            """The copies of `folder`. They are empty until `fill` has returned."""
+            for root in self.roots:
+                root.mkdir(parents=True)
+        self.borrowed = self._scratch.path / "objects"
         """Commands must be able to read this folder, or git will not work."""
+        self._kept = self._scratch.path / "originals"
         self._originals: dict[str, _Original] = {}
         self._left_out: set[str] = set()
         self._ours = set(map(str, [places.cache_dir(), places.data_dir(), *skip]))
         self._filled_at = 0
         self._stop, self._filling = threading.Event(), threading.Lock()
-        if is_home_or_root(folder):
-            raise ConfigError(tr("{path} is a home or root folder", path=folder))
-        with self._failures():
-            self._scratch.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self._lease = try_lock(self._scratch.with_suffix(".lease"))
-            for root in self.roots:
-                root.mkdir(parents=True)
 
     @contextlib.contextmanager
     def _failures(self) -> Iterator[None]:
@@ -97,22 +96,22 @@ class Copies:
     def fill(self) -> None:
         """Each file is read once, so all copies start alike even if the user is saving files."""
         with self._filling, self._failures():
-            remove_abandoned(self._scratch.parent)
+            remove_abandoned()
             sources = list(self._walk(str(self._top), "", own=True))
             needed = sum(source.info.st_size for source in sources) * (len(self._tops) + 1)
-            if needed + _SPARE_BYTES > shutil.disk_usage(self._scratch).free:
+            if needed + _SPARE_BYTES > shutil.disk_usage(self._scratch.path).free:
                 raise OSError(tr("the copies need {mb:,} MB of free space", mb=needed >> 20))
-            with open(self._scratch / "originals", "wb") as self._kept:
+            with open(self._kept, "wb") as kept:
                 for source in sources:
                     if self._stop.is_set():
                         return
                     with contextlib.suppress(FileNotFoundError, PermissionError):
-                        self._copy(source)
+                        self._copy(source, kept)
             for source in reversed(sources):
                 for top in self._tops if stat.S_ISDIR(source.info.st_mode) else ():
                     os.chmod(f"{top}/{source.name}", stat.S_IMODE(source.info.st_mode))
-            os.utime(self._scratch)  # the file system's clock, which may not be ours
-            self._filled_at = disk.changed_at(self._scratch.stat())
+            os.utime(self._kept)  # the file system's clock, which may not be ours
+            self._filled_at = disk.changed_at(self._kept.stat())
 
     def _walk(self, folder: str, prefix: str, own: bool) -> Iterator[_Source]:
         items = {}
@@ -156,7 +155,7 @@ class Copies:
         if git != shared:
             yield from self._walk(git, name + "/", own=False)
 
-    def _copy(self, source: _Source) -> None:
+    def _copy(self, source: _Source, kept: BinaryIO) -> None:
         path, name, info, own = source
         targets, data = [f"{top}/{name}" for top in self._tops], None
         if disk.is_folder(info):
@@ -173,20 +172,20 @@ class Copies:
         else:
             data = _copy_file(source, targets)
         if own:
-            offset = -1 if data is None else self._kept.tell()
-            size = info.st_size if data is None else self._kept.write(data)
+            offset = -1 if data is None else kept.tell()
+            size = info.st_size if data is None else kept.write(data)
             self._originals[name] = _Original(info.st_mode, size, info.st_mtime_ns, offset)
 
     def _retargeted(self, name: str, link: str) -> str:
         """Unless the copy is mounted, links into it go relative and links out of it absolute."""
         folder = (self._top / name).parent
         target = Path(os.path.normpath(folder / link))
-        if self._mounted or os.path.isabs(link) != within(target, [self._top]):
+        if self.mounted or os.path.isabs(link) != within(target, [self._top]):
             return link
         return os.path.relpath(target, folder) if os.path.isabs(link) else str(target)
 
     def _borrow(self, objects: str, targets: list[str]) -> None:
-        if self._mounted:  # the mount hides the original, so its objects need a second name
+        if self.mounted:  # the mount hides the original, so its objects need a second name
             again = str(self.borrowed / os.urandom(4).hex())
             objects = shutil.copytree(objects, again, copy_function=_link)
         for target in targets:
@@ -237,7 +236,7 @@ class Copies:
             return None
         if old.offset < 0:
             return Item.of(old.mode, None)
-        with open(self._scratch / "originals", "rb") as kept:
+        with open(self._kept, "rb") as kept:
             kept.seek(old.offset)
             return Item.of(old.mode, kept.read(old.size))
 
@@ -246,11 +245,8 @@ class Copies:
         self._stop.set()
         with self._filling:
             with ThreadPoolExecutor() as pool:  # the time goes to waiting for the disk
-                pool.map(_remove, self._tops)
-            _remove(self._scratch)
-            if self._lease:
-                self._lease.release()
-                self._scratch.with_suffix(".lease").unlink(missing_ok=True)
+                pool.map(remove_tree, self._tops)
+            self._scratch.close()
 
 
 def _is_git_objects(folder: str) -> bool:
@@ -290,23 +286,3 @@ def _link(source: str, target: str) -> None:
         os.link(source, target)
     except OSError:  # another file system
         shutil.copyfile(source, target)
-
-
-def _remove(folder: Path) -> None:
-    shutil.rmtree(folder, ignore_errors=True)
-    if folder.exists():  # something in it is read-only
-        for parent, folders, files in os.walk(folder):
-            for name in folders + (files if os.name == "nt" else []):
-                if not os.path.islink(path := os.path.join(parent, name)):
-                    with contextlib.suppress(OSError):
-                        os.chmod(path, 0o700)
-        shutil.rmtree(folder, ignore_errors=True)
-
-
-def remove_abandoned(copies: Path) -> None:
-    """What a killed process left."""
-    for folder in filter(Path.is_dir, copies.iterdir()):
-        if lease := try_lock(folder.with_suffix(".lease")):
-            _remove(folder)
-            lease.release()
-            folder.with_suffix(".lease").unlink(missing_ok=True)

@@ -17,7 +17,7 @@ from finback.agent.limits import Limits
 from finback.agent.result import Result
 from finback.app.chores import SECONDS_FOR_A_REQUEST_TO_LEAVE
 from finback.app.coding import CodingAgent
-from finback.app.longwork.copy_agent import CopyAgent, place_note
+from finback.app.longwork.copy_agent import CopyAgent, make_copies, place_note
 from finback.app.longwork.subagents import one_at_a_time
 from finback.app.longwork.until import Until
 from finback.core.effects import Action
@@ -29,7 +29,6 @@ from finback.core.threads import in_thread
 from finback.host import places
 from finback.host.copies import Copies
 from finback.host.files import write_atomic
-from finback.host.leaks import leak
 from finback.host.patches import Difference, patch
 
 
@@ -114,15 +113,11 @@ class Attempts(Until):
     async def work(self, chat: Conversation) -> None:
         if self._agent.in_force.mode == "plan":
             return await loop.work(chat)
-        folder = self._agent.workspace.root
-        mounted = await in_thread(lambda: self._agent.sandbox.level) == "bubblewrap"
-        if not mounted and (cause := await in_thread(lambda: leak(folder, self._command))):
-            raise _refusal(tr("the check would test the original, because {cause}", cause=cause))
-        copies = Copies(folder, self._count, mounted=mounted)
+        copies = await make_copies(self._agent, self._command, self._count)
         try:
             chat.enter(State.EXECUTING_TOOLS)
             chat.emit(Notice(tr("Making {count} attempts.", count=self._count)))
-            winner, result = await self._race(chat, copies, mounted)
+            winner, result = await self._race(chat, copies)
             differences = await in_thread(lambda: copies.changes(winner.agent.workspace.root))
         except BaseException:
             await in_thread(copies.remove)
@@ -134,9 +129,7 @@ class Attempts(Until):
         finally:
             await removal
 
-    async def _race(
-        self, chat: Conversation, copies: Copies, mounted: bool
-    ) -> tuple[Attempt, Result[Any]]:
+    async def _race(self, chat: Conversation, copies: Copies) -> tuple[Attempt, Result[Any]]:
         ready = asyncio.create_task(self._prepare(copies))
         tasks: dict[asyncio.Task[Result[Any]], Attempt] = {}
         errors: list[BaseException] = []
@@ -146,7 +139,7 @@ class Attempts(Until):
                 agent = CopyAgent(self._agent, root, copies, approve=self._approve)
                 hooks = [Until(agent, self._command), *map(copy.copy, self._later_hooks(chat))]
                 attempt = Attempt(number, agent, steering, ready)
-                tasks[asyncio.create_task(attempt.run(hooks, mounted))] = attempt
+                tasks[asyncio.create_task(attempt.run(hooks, copies.mounted))] = attempt
             await ready
             running = set(tasks)
             while running:
@@ -172,7 +165,8 @@ class Attempts(Until):
     async def _prepare(self, copies: Copies) -> None:
         await asyncio.sleep(SECONDS_FOR_A_REQUEST_TO_LEAVE)
         if problem := await self._agent.undo.problem():
-            raise _refusal(problem.rstrip(".。"))
+            cause = problem.rstrip(".。")
+            raise ConfigError(tr("Attempts cannot be used here: {cause}.", cause=cause))
         await in_thread(copies.fill)
 
     async def _adopt(
@@ -226,10 +220,6 @@ class Attempts(Until):
 def _names(differences: Sequence[Difference]) -> str:
     paths = [difference.path for difference in differences]
     return ", ".join(paths if len(paths) <= 20 else [*paths[:20], "…"])
-
-
-def _refusal(cause: str) -> ConfigError:
-    return ConfigError(tr("Attempts cannot be used here: {cause}.", cause=cause))
 
 
 def _why_none_passed(errors: list[BaseException]) -> BaseException:

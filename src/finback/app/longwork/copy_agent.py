@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -12,15 +12,22 @@ from finback.app.coding import CodingAgent
 from finback.app.parts import Parts
 from finback.app.undo import Undo
 from finback.core.effects import Action, Approver, Decision, Effects, Grants
+from finback.core.errors import ConfigError
 from finback.core.language import tr
 from finback.core.messages import UserMessage, note
 from finback.core.threads import in_thread
 from finback.host.copies import Copies
+from finback.host.leaks import leak
+from finback.host.patches import Difference, summary
 from finback.host.sandbox import Sandbox
+from finback.host.shell import Shell
+from finback.host.snapshots.diffs import FileDiff
 from finback.host.snapshots.disposable import is_disposable
 from finback.host.workspace import Workspace, moved, within
 from finback.policy.coding import CodingPolicy
 from finback.store.log import new_id
+
+Changes = Callable[[], list[Difference]]
 
 
 class CopyAgent(CodingAgent):
@@ -34,7 +41,9 @@ class CopyAgent(CodingAgent):
         *,
         id: str | None = None,
         approve: Approver | None = None,
+        changes: Changes = list,
     ) -> None:
+        """`changes` gives the files for the receipt. Without it, the receipt lists none."""
         self._parent, id = parent, id or new_id()
         original = parent.workspace.root
         workspace = Workspace(root, copy_of=original)
@@ -43,7 +52,7 @@ class CopyAgent(CodingAgent):
         workspace.readable += [path for path in others if not within(path, [original])]
         parts = Parts(
             sandbox=Sandbox(workspace, parent.sandbox.level, mounted_at=original),
-            undo=NoUndo(workspace, id),
+            undo=NoUndo(workspace, id, changes=changes),
             permissions=parent.in_force,
             credentials=parent.credentials,
             options=parent.options,
@@ -77,35 +86,65 @@ class CopyAgent(CodingAgent):
         )
 
 
+async def make_copies(
+    agent: CodingAgent, check: str, count: int = 1, skip: Iterable[Path] = ()
+) -> Copies:
+    """Of the agent's workspace, still to be filled. Refused if `check` would not test them."""
+    folder = agent.workspace.root
+    mounted = await in_thread(lambda: agent.sandbox.level) == "bubblewrap"
+    if check and not mounted and (cause := await in_thread(lambda: leak(folder, check))):
+        message = tr("The check would test the original, not a copy, because {cause}.", cause=cause)
+        raise ConfigError(message)
+    return Copies(folder, count, mounted=mounted, skip=skip)
+
+
 def place_note(root: Path) -> UserMessage:
     """For a copy that commands do not see at the original's path."""
     return note("copy", f"You work in a copy of the folder, {root}. Use relative paths.")
 
 
 class NoUndo(Undo):
-    """Nothing in a copy needs to be brought back, but the sandbox must know its repositories."""
+    """For work in a copy: it records nothing, since the original can stand in for any file."""
 
-    enabled = False
-    _repositories: Sequence[Path] = ()
+    def __init__(
+        self, workspace: Workspace, id: str, shells: Iterable[Shell] = (), changes: Changes = list
+    ) -> None:
+        super().__init__(workspace, id, shells)
+        self._changes, self._calls = changes, 0
+        self._repositories: Sequence[Path] = ()
 
     def warm_up(self) -> None:
         """There is no snapshot to take."""
 
-    async def _begin(self, writes: list[str]) -> None:
-        """Where undo would look at the files, before and after each change, so does this."""
-        await self._find_repositories()
+    async def problem(self) -> None:
+        return None
 
-    async def _end(self) -> None:
-        await self._find_repositories()
+    async def uncovered(self, path: Path) -> int:
+        return 0 if within(path, [self.workspace.root]) else 1
 
-    async def end_turn(self) -> None:
-        """There is no record to close."""
+    async def before_call(self, action: Action) -> None:
+        self._calls += not action.effects.read_only
+        await super().before_call(action)
+
+    def change_count(self) -> int:
+        """Any call that may have changed something counts."""
+        return self._calls
+
+    async def begin_call(self, writes: Sequence[Path]) -> None:
+        """The sandbox must know the repositories, before and after each change."""
+        await self.end_call()
+
+    async def end_call(self) -> None:
+        self._repositories = await in_thread(lambda: _repositories_in(self.workspace.root))
 
     def repositories(self) -> Iterable[Path]:
         return self._repositories
 
-    async def _find_repositories(self) -> None:
-        self._repositories = await in_thread(lambda: _repositories_in(self.workspace.root))
+    async def end_turn(self) -> None:
+        """There is no record to close."""
+
+    async def turn_changes(self) -> tuple[list[FileDiff], None]:
+        return await in_thread(lambda: summary(self._changes(), self.workspace.root)), None
 
 
 def _repositories_in(root: Path) -> list[Path]:

@@ -7,8 +7,8 @@ import os
 import signal
 import sys
 from argparse import Namespace
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager, closing, nullcontext
 from pathlib import Path
 
 from finback.core.errors import ConfigError
@@ -101,7 +101,8 @@ def _left(jobs: list[Job], results: Results) -> list[Job]:
 
 
 async def _run(jobs: list[Job], options: Namespace, results: Results) -> Schedule:
-    schedule = Schedule(results, options.max_budget_usd, options.off_peak)
+    progress = report.Progress(len(jobs), options.repeat > 1)
+    schedule = Schedule(results, options.max_budget_usd, options.off_peak, progress.show)
     loop = asyncio.get_running_loop()
 
     def interrupt(number: int, frame: object) -> None:
@@ -112,40 +113,17 @@ async def _run(jobs: list[Job], options: Namespace, results: Results) -> Schedul
     async with workers.cluster(hear, address) if address else workers.local(hear) as run:
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, interrupt)
-        with _progress(schedule, results, len(jobs), options.repeat > 1):
+        with _live(lambda: progress.status(len(schedule.running), results.spent)):
             await schedule.run(jobs, run, options.jobs)
     return schedule
 
 
-@contextmanager
-def _progress(schedule: Schedule, results: Results, total: int, repeated: bool) -> Iterator[None]:
-    """A line as each run ends and, in a terminal, a live one below them."""
-    done, warned = 0, set[str]()
-
-    def show(row: Row) -> None:
-        nonlocal done
-        done += 1
-        for warning in sorted(set(row.warnings) - warned):
-            say(f"{row.id}: {warning}")
-        warned.update(row.warnings)
-        say(f"[{done}/{total}] {report.line(row, repeated)}")
-
-    def status() -> str:
-        return tr(
-            "{done} of {total} done, {running} running, ${usd:.4f} spent",
-            done=done,
-            total=total,
-            running=len(schedule.running),
-            usd=results.spent,
-        )
-
-    schedule.show = show
+def _live(status: Callable[[], str]) -> AbstractContextManager[object]:
+    """In a terminal, a line that stays up to date below the others."""
     if not sys.stderr.isatty():
-        yield
-        return
+        return nullcontext()
     from rich.console import Console
     from rich.live import Live
 
     console = Console(stderr=True, highlight=False)
-    with Live(console=console, get_renderable=status, transient=True, redirect_stdout=False):
-        yield
+    return Live(console=console, get_renderable=status, transient=True, redirect_stdout=False)

@@ -6,6 +6,7 @@ import asyncio
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import Any, Literal
 
@@ -28,16 +29,16 @@ from finback.core.errors import (
     StorageError,
 )
 from finback.core.language import tr
-from finback.core.receipt import CheckRun
 from finback.core.threads import in_thread
 from finback.frontends.batch.copy import session_in_copy
 from finback.frontends.batch.link import Link, Send
 from finback.frontends.batch.results import PRIVATE, Row, Status
-from finback.frontends.batch.source import check_out, scratch_folder
+from finback.frontends.batch.source import check_out
 from finback.frontends.batch.tasks import Task
 from finback.frontends.headless import limit_steps
 from finback.frontends.start import exit_code, setup_from
 from finback.frontends.trace import atif, page, steps
+from finback.host.leases import Scratch
 from finback.host.patches import Difference, patch
 
 Fault = Literal["", "server", "account"]
@@ -77,9 +78,9 @@ def run(job: Job, send: Send) -> Outcome:
     except FinbackError as error:
         return Outcome(replace(job.row, error=str(error)), {}, "account", exit_code(error))
     try:
-        with scratch_folder() as scratch:
+        with closing(Scratch()) as scratch:
             link = Link(job.number, send, job.budget)
-            return asyncio.run(_until_cancelled(job, here, link, scratch))
+            return asyncio.run(_until_cancelled(job, here, link, scratch.path))
     except (FinbackError, OSError) as error:
         return Outcome(replace(job.row, error=str(error)))
     except asyncio.CancelledError:
@@ -100,8 +101,9 @@ async def _run(job: Job, here: Setup, link: Link, scratch: Path) -> Outcome:
         await check_out(line.repo, line.ref or "HEAD", folder)
     setup = _setup(job, here, folder)
     check = line.check or (job.task.file and job.task.file.until) or setup.settings.until or ""
-    async with session_in_copy(setup, check, scratch, job.skip) as (session, changes):
+    async with session_in_copy(setup, check, scratch, job.skip) as (session, find_changes):
         result = await _turn(job.task, session, link)
+        changes = find_changes()
     patches = await in_thread(lambda: _patches(changes, setup, session.chat.clean))
     trace = await in_thread(lambda: steps.load(session.id, folder, scratch))
     files = {
@@ -194,4 +196,5 @@ def _status(result: Result[Any], check: str, fault: bool) -> Status:
     if not check:
         return "failed" if result.error else "unchecked"
     ran = result.receipt.checks if result.receipt else ()  # in plan mode it is never run
-    return "passed" if not result.error and CheckRun(check, 0) in ran else "failed"
+    passed = not result.error and any(run.command == check and not run.exit_code for run in ran)
+    return "passed" if passed else "failed"

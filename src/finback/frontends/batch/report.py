@@ -7,8 +7,10 @@ import statistics
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
+from finback.app.figures import cost, duration, money, steps
 from finback.core.language import tr
 from finback.frontends.batch.results import Row
+from finback.frontends.start import say
 
 Z = 1.96
 
@@ -23,15 +25,39 @@ def label(status: str) -> str:
     }[status]
 
 
-def line(row: Row, repeated: bool) -> str:
-    name = f"{row.id} #{row.repeat}" if repeated else row.id
-    figures = tr(
-        "{steps} steps, {seconds:.1f} s, ${usd:.4f}",
-        steps=row.steps,
-        seconds=row.seconds,
-        usd=row.usage.usd,
-    )
-    return " ".join(f"{label(row.status)} {name} ({figures}) {row.error}".split())
+class Progress:
+    """A line as each run ends, and each warning once."""
+
+    def __init__(self, total: int, repeated: bool) -> None:
+        self._done, self._total, self._repeated = 0, total, repeated
+        self._warned: set[str] = set()
+
+    def show(self, row: Row) -> None:
+        self._done += 1
+        for warning in sorted(set(row.warnings) - self._warned):
+            say(f"{row.id}: {warning}")
+        self._warned.update(row.warnings)
+        name = f"{row.id} #{row.repeat}" if self._repeated else row.id
+        figures = f"{steps(row.steps)}, {duration(row.seconds)}, {cost(row.usage, 'usd')}"
+        line = f"[{self._done}/{self._total}] {label(row.status)} {name} ({figures}) {row.error}"
+        say(" ".join(line.split()))
+
+    def status(self, running: int, spent: float) -> str:
+        return tr(
+            "{done} of {total} done, {running} running, {cost} spent",
+            done=self._done,
+            total=self._total,
+            running=running,
+            cost=money(spent, "usd"),
+        )
+
+
+def _runs(count: int) -> str:
+    return tr("1 run") if count == 1 else tr("{count:,} runs", count=count)
+
+
+def _tasks(count: int) -> str:
+    return tr("1 task") if count == 1 else tr("{count:,} tasks", count=count)
 
 
 def summary(rows: Sequence[Row], total: int, spent: float, repeated: bool) -> list[str]:
@@ -39,9 +65,8 @@ def summary(rows: Sequence[Row], total: int, spent: float, repeated: bool) -> li
     parts = [f"{count} {label(status)}" for status, count in counts.most_common()]
     if left := total - len(rows):
         parts.append(tr("{count} not started", count=left))
-    head = tr(
-        "{total} runs: {parts}. Spent ${usd:.4f}.", total=total, parts=", ".join(parts), usd=spent
-    )
+    runs, paid = _runs(total), money(spent, "usd")
+    head = tr("{runs}: {parts}. Spent {cost}.", runs=runs, parts=", ".join(parts), cost=paid)
     judged = [row for row in rows if row.finished and row.checked]
     return [head, *_evaluation(judged)] if repeated and judged else [head]
 
@@ -53,20 +78,19 @@ def _evaluation(rows: Sequence[Row]) -> list[str]:
     rate, low, high = pass_rate(list(by_task.values()))
     lines = [
         tr(
-            "Pass rate {rate:.1%} (95% interval {low:.1%} to {high:.1%}), "
-            "from {runs} runs of {tasks} tasks.",
+            "Pass rate {rate:.1%} (95% interval {low:.1%} to {high:.1%}), from {runs} of {tasks}.",
             rate=rate,
             low=low,
             high=high,
-            runs=len(rows),
-            tasks=len(by_task),
+            runs=_runs(len(rows)),
+            tasks=_tasks(len(by_task)),
         )
     ]
     if passes := sum(map(sum, by_task.values())):
-        steps = sum(row.steps for row in rows) / passes
-        usd = sum(row.usage.usd for row in rows) / passes
+        mean = sum(row.steps for row in rows) / passes
+        paid = money(sum(row.usage.usd for row in rows) / passes, "usd")
         lines.append(
-            tr("Per pass, failures included: {steps:.1f} steps, ${usd:.4f}.", steps=steps, usd=usd)
+            tr("Per pass, failures included: {steps:.1f} steps, {cost}.", steps=mean, cost=paid)
         )
     return lines
 

@@ -17,7 +17,7 @@ from finback.core.errors import ConfigError
 from finback.core.language import tr
 from finback.core.messages import Usage
 from finback.host.files import write_atomic
-from finback.host.snapshots.store import try_lock
+from finback.host.leases import try_lock
 
 T = TypeVar("T")
 Status = Literal["passed", "failed", "unchecked", "error", "stopped"]

@@ -23,12 +23,14 @@ SECONDS_TO_STOP = 10
 
 
 class Schedule:
-    def __init__(self, results: Results, budget: float | None, off_peak: bool) -> None:
+    def __init__(
+        self, results: Results, budget: float | None, off_peak: bool, show: Callable[[Row], None]
+    ) -> None:
         self.halted: tuple[int, str] | None = None
         """Why no more jobs start: the exit code and the sentence."""
         self.running: dict[int, None] = {}
         """The jobs that have reported, oldest first."""
-        self.show: Callable[[Row], None] = lambda row: None
+        self._show = show
         self._results, self._budget, self._off_peak = results, budget or math.inf, off_peak
         self._gate, self._faults = Throttle(), 0
         self._started: set[int] = set()
@@ -112,4 +114,4 @@ class Schedule:
             self._budget_is_spent()
         if row.usage.requests or not (outcome.fault == "account" or row.status == "stopped"):
             self._results.add(row, outcome.files)
-            self.show(row)
+            self._show(row)

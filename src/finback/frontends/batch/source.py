@@ -1,36 +1,16 @@
-"""Where a task's code comes from: a folder as it stands, or one commit of a git repository."""
+"""Fetching a task's code, when that is one commit of a git repository."""
 
 from __future__ import annotations
 
-import contextlib
-import os
 import re
-from collections.abc import Iterator
 from pathlib import Path
 
 from finback.core.errors import ConfigError
 from finback.core.language import tr
-from finback.host import places, process
-from finback.host.copies import remove_abandoned
-from finback.host.snapshots.store import try_lock
+from finback.host import process
 
 SECONDS_FOR_GIT = 1800
 _OTHER_REPOSITORY = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
-
-
-@contextlib.contextmanager
-def scratch_folder() -> Iterator[Path]:
-    """It lies among the copies, and so is removed like them, even after a kill."""
-    folder = places.cache_dir() / "copies" / os.urandom(6).hex()
-    folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    lease = try_lock(folder.with_suffix(".lease"))
-    try:
-        folder.mkdir()
-        yield folder
-    finally:
-        if lease:
-            lease.release()
-        remove_abandoned(folder.parent)
 
 
 async def check_out(url: str, ref: str, folder: Path) -> None:

@@ -9,12 +9,14 @@ from typing import Literal
 from msgspec import Struct
 
 from finback.core.secrets import Secrets
+from finback.host.snapshots import hunks
 from finback.host.snapshots.hunks import Edit, Lines
-from finback.host.snapshots.plan import is_trivial, text_edits, undone_hunks
-from finback.host.snapshots.store import Row, Store
+from finback.host.snapshots.store import Row, Store, size_at_most
 from finback.host.snapshots.versions import Change, Version
-from finback.host.text import BOM, decode, encoding_of
+from finback.host.text import BOM, decode, encoding_of, with_byte_order
 
+MAX_DIFFED_BYTES = 4 << 20
+"""Matching lines takes many times a file's size in memory, so a larger file is one hunk."""
 _CONTEXT = 3
 _Part = tuple[int, tuple[str, ...]]
 """A hunk's `line` and `lines`."""
@@ -50,11 +52,33 @@ def kind_of_change(before: object, after: object) -> Literal["added", "modified"
     return "deleted" if after is None else "modified"
 
 
-def by_file(rows: Iterable[Row]) -> dict[str, list[Change]]:
+def text_edits(store: Store, change: Change) -> tuple[Lines, list[Edit]] | None:
+    """The old lines and their edits, if both sides are text or nothing."""
+    digests = [version.digest if version else b"" for version in (change.before, change.after)]
+    if change.kinds != {"file"} or max(map(size_at_most, digests)) > MAX_DIFFED_BYTES:
+        return None
+    old, new = (hunks.split(store.read(digest)) for digest in digests)
+    return None if old is None or new is None else (old, hunks.edits(old, new))
+
+
+def count_hunks(store: Store, change: Change) -> int:
+    """A text file has one for each edit, and one more for a change of mode. The rest have one."""
+    if change.before and change.after and (text := text_edits(store, change)):
+        _, edits = text
+        return len(edits) if change.before.mode == change.after.mode else len(edits) + 1
+    return 1
+
+
+def describe(store: Store, rows: Iterable[Row], secrets: Secrets | None) -> list[FileDiff]:
+    """Only with `secrets`, to mask them, are the hunks filled in."""
+    return [_file(store, path, changes, secrets) for path, changes in _by_file(rows).items()]
+
+
+def _by_file(rows: Iterable[Row]) -> dict[str, list[Change]]:
     """Leaves out caches, and folders that came or went along with what is in them."""
     files: dict[str, list[Change]] = {}
     for row in sorted(rows, key=lambda row: row.path):
-        if not is_trivial(row.change):
+        if not row.change.trivial:
             files.setdefault(row.path, []).append(row.change)
     for folder in {os.path.dirname(path) for path in files} & files.keys():
         if all(c.kinds == {"folder"} and not (c.before and c.after) for c in files[folder]):
@@ -62,8 +86,7 @@ def by_file(rows: Iterable[Row]) -> dict[str, list[Change]]:
     return files
 
 
-def describe(store: Store, path: str, changes: list[Change], secrets: Secrets | None) -> FileDiff:
-    """Only with `secrets`, to mask them, are the hunks filled in."""
+def _file(store: Store, path: str, changes: list[Change], secrets: Secrets | None) -> FileDiff:
     diff = FileDiff(path, kind_of_change(changes[0].before, changes[-1].after))
     for change in changes:
         diff.restorable &= change.restorable
@@ -72,7 +95,7 @@ def describe(store: Store, path: str, changes: list[Change], secrets: Secrets | 
             diff.count_lines(text[1])
         if secrets:
             parts = list(_parts(change, text, secrets))
-            undone = undone_hunks(change.undone, len(parts))
+            undone = change.undone_hunks(len(parts))
             for n, (line, lines) in enumerate(parts):
                 diff.hunks.append(
                     Hunk(len(diff.hunks) + 1, lines, line, n in undone, change.unsure)
@@ -104,8 +127,8 @@ def _parts(
 
 
 def _text_parts(old: Lines, edits: list[Edit], secrets: Secrets) -> Iterator[_Part]:
-    new = [line for edit in edits for line in edit.lines]
-    codec = encoding_of(b"".join(old + new)) or "utf-8"
+    data = b"".join(old + [line for edit in edits for line in edit.lines])
+    codec = with_byte_order(encoding_of(data) or "utf-8", data)
     for n, edit in enumerate(edits):
         top = max(edit.start - _CONTEXT, edits[n - 1].end if n else 0)
         bottom = min(edit.end + _CONTEXT, edits[n + 1].start if n + 1 < len(edits) else len(old))

@@ -1,4 +1,4 @@
-"""Choosing the turn, the paths and the hunks that a command means."""
+"""The recorded turns: which turn, paths and hunks a command means, and what it then does."""
 
 from __future__ import annotations
 
@@ -10,20 +10,14 @@ from typing import NamedTuple
 
 from finback.core.errors import ConfigError
 from finback.core.language import tr
-from finback.host.snapshots.plan import (
-    Direction,
-    Plan,
-    Planner,
-    count_hunks,
-    is_trivial,
-    undone_hunks,
-)
+from finback.core.secrets import Secrets
+from finback.host.snapshots import diffs, restore
+from finback.host.snapshots.notes import leave_note
+from finback.host.snapshots.plan import Direction, Goal, Plan, Planner
 from finback.host.snapshots.store import Row, Store, Turn
-from finback.host.snapshots.versions import Undone
-from finback.host.workspace import within
+from finback.host.workspace import Workspace, within
 
-Goal = tuple[Row, Undone]
-"""A change, and how much of it is to be undone afterwards."""
+_NAMED_IN_A_NOTE = 10
 
 
 class Pick(NamedTuple):
@@ -37,7 +31,7 @@ class Pick(NamedTuple):
         return within(path, [self.path])
 
 
-def parse_pick(text: str, base: Path) -> Pick:
+def _pick(text: str, base: Path) -> Pick:
     """PATH, PATH:2 or PATH:2,3. A link is itself the thing meant, so it is not followed."""
     hunks: frozenset[int] = frozenset()
     match = re.fullmatch(r"(.+):([0-9]+(?:,[0-9]+)*)", text, re.DOTALL)
@@ -48,75 +42,98 @@ def parse_pick(text: str, base: Path) -> Pick:
 
 
 class History:
-    def __init__(self, store: Store, conversation: str = "") -> None:
-        """With a conversation, only its turns are seen unless another is asked for by id."""
-        self.store, self._conversation = store, conversation
+    def __init__(self, store: Store, workspace: Workspace, conversation: str) -> None:
+        """With a conversation, only its turns are seen unless another is asked for by name."""
+        self._store, self._workspace, self._conversation = store, workspace, conversation
 
     def turns(self) -> list[Turn]:
         """Newest first."""
-        return [t for t in self.store.turns() if self._conversation in ("", t.conversation)]
+        return [t for t in self._store.turns() if self._conversation in ("", t.conversation)]
 
-    def find(self, name: str) -> Turn | None:
-        """By its number or its id. None for a turn that changed nothing or has been pruned."""
-        return next((t for t in self.store.turns() if name in (str(t.number), t.id)), None)
+    def diff(
+        self, secrets: Secrets, paths: Sequence[str], name: str
+    ) -> tuple[Turn | None, list[diffs.FileDiff]]:
+        picks = [_pick(path, self._workspace.root) for path in paths]
+        turn = self._choose("undo", picks, name) or self._choose("redo", picks, name)
+        if turn is None:
+            return None, []
+        diffs.learn_secrets(self._store, self._rows(turn, ()), secrets)
+        return turn, diffs.describe(self._store, self._rows(turn, picks), secrets)
 
-    def choose(self, direction: Direction, picks: Sequence[Pick], name: str = "") -> Turn | None:
-        """The turn named, or else the latest that has something left to undo or redo."""
-        if name:
-            return self.find(name)
-        if direction == "undo":
-            turns = [turn for turn in self.turns() if picks or not turn.undone]
-        else:
-            turns = [turn for turn in self.turns() if picks or turn.redo_order]
-            turns.sort(key=lambda turn: turn.redo_order, reverse=True)
-        when_finished = direction == "undo"
-        for turn in turns:
-            changes = (row.change for row in self.rows(turn, picks) if not is_trivial(row.change))
-            if any(change.undone != when_finished for change in changes):
-                return turn
-        return None
-
-    def rows(self, turn: Turn, picks: Sequence[Pick]) -> list[Row]:
-        rows = self.store.changes(turn.number)
-        return [row for row in rows if not picks or any(pick.covers(row.path) for pick in picks)]
-
-    def plan(self, direction: Direction, picks: Sequence[Pick], name: str = "") -> Plan:
-        turn = self.choose(direction, picks, name)
-        if picks and not turn and not any(self.rows(other, picks) for other in self.turns()):
+    def plan(self, direction: Direction, paths: Sequence[str], name: str) -> Plan:
+        picks = [_pick(path, self._workspace.root) for path in paths]
+        turn = self._choose(direction, picks, name)
+        if picks and not turn and not any(self._rows(other, picks) for other in self.turns()):
             raise ConfigError(tr("No recorded turn changed {path}.", path=picks[0].path))
-        return self._plan(Plan(direction, [turn] if turn else [], whole=not picks), picks)
+        if turn:
+            rows = self._rows(turn, picks)
+            for pick in picks:
+                if not any(pick.covers(row.path) for row in rows):
+                    message = tr("Turn {n} did not change {path}.", n=turn.number, path=pick.path)
+                    raise ConfigError(message)
+        return self._plan(direction, [turn] if turn else [], picks)
 
     def plan_rewind(self, turn_ids: Collection[str]) -> Plan:
-        return self._plan(Plan("undo", [t for t in self.store.turns() if t.id in turn_ids]), ())
+        return self._plan("undo", [t for t in self._store.turns() if t.id in turn_ids], ())
 
-    def _plan(self, plan: Plan, picks: Sequence[Pick]) -> Plan:
-        undoing = plan.direction == "undo"
+    def apply(self, plan: Plan) -> dict[str, str]:
+        """Carry it out, and leave word for the conversations whose work it was."""
+        failed = restore.apply(self._store, plan)
+        if done := [step.path for step in plan.steps if step.path not in failed]:
+            names = ", ".join(self._workspace.show(Path(path)) for path in done[:_NAMED_IN_A_NOTE])
+            if len(done) > _NAMED_IN_A_NOTE:
+                names += f" and {len(done) - _NAMED_IN_A_NOTE} more"
+            verb = "undid" if plan.direction == "undo" else "redid"
+            for conversation in {turn.conversation for turn in plan.turns}:
+                leave_note(conversation, f"The user {verb} your changes to {names}.")
+        return failed
+
+    def _rows(self, turn: Turn, picks: Sequence[Pick]) -> list[Row]:
+        rows = self._store.changes(turn.number)
+        return [row for row in rows if not picks or any(pick.covers(row.path) for pick in picks)]
+
+    def _choose(self, direction: Direction, picks: Sequence[Pick], name: str) -> Turn | None:
+        """The turn with this number or id, or else the latest with something to undo or redo."""
+        if name:
+            return next((t for t in self._store.turns() if name in (str(t.number), t.id)), None)
+        if direction == "undo":
+            return next((turn for turn in self.turns() if self._can_undo(turn, picks)), None)
+        last_undone_first = sorted(self.turns(), key=lambda turn: turn.redo_order, reverse=True)
+        return next((turn for turn in last_undone_first if self._can_redo(turn, picks)), None)
+
+    def _can_redo(self, turn: Turn, picks: Sequence[Pick]) -> bool:
+        if not (picks or turn.redo_order):
+            return False
+        return any(row.change.undone and not row.change.trivial for row in self._rows(turn, picks))
+
+    def _can_undo(self, turn: Turn, picks: Sequence[Pick]) -> bool:
+        """What an earlier undo had to leave does not hold up the next, unless it is named."""
+        if turn.undone and not picks:
+            return False
+        rows = self._rows(turn, picks)
+        left = {r.path for r in rows if r.change.undone is not True and not r.change.trivial}
+        named = any(pick.hunks or pick.path in left for pick in picks)
+        if left and picks and turn.redo_order and not named:
+            return bool(self._plan("undo", [turn], picks).steps)
+        return bool(left)
+
+    def _plan(self, direction: Direction, turns: list[Turn], picks: Sequence[Pick]) -> Plan:
+        undoing = direction == "undo"
         goals: list[Goal] = []
-        for turn in plan.turns:
-            own = self._goals(turn, picks, undoing)
+        for turn in turns:
+            own = self._goals(self._rows(turn, picks), picks, undoing)
             goals += reversed(own) if undoing else own
-        planner = Planner(self.store, plan, (row.path for row, _ in goals))
-        goals = [(row, undone) for row, undone in goals if undone != row.change.undone]
-        asked_for = _unsure_asked_for(picks, [row for row, _ in goals])
-        for row, undone in goals:
-            doubtful = undoing and row.change.unsure and not is_trivial(row.change)
-            if doubtful and row.path not in asked_for:
-                plan.left.setdefault(row.path, "unsure")
-            else:
-                planner.add(row, undone)
-        return planner.finish()
+        doubtful = _doubtful(goals, picks) if undoing else {}
+        plan = Plan(direction, turns, whole=not picks)
+        plan.left |= dict.fromkeys(doubtful.values(), "unsure")
+        return Planner(self._store, plan).reach([g for g in goals if g.row.id not in doubtful])
 
-    def _goals(self, turn: Turn, picks: Sequence[Pick], undoing: bool) -> list[Goal]:
-        rows = self.rows(turn, picks)
-        for pick in picks:
-            if not any(pick.covers(row.path) for row in rows):
-                message = tr("Turn {n} did not change {path}.", n=turn.number, path=pick.path)
-                raise ConfigError(message)
+    def _goals(self, rows: list[Row], picks: Sequence[Pick], undoing: bool) -> list[Goal]:
         goals: list[Goal] = []
         in_part: dict[str, list[Row]] = {}
         for row in rows:
             if not picks or any(pick.covers(row.path) and not pick.hunks for pick in picks):
-                goals.append((row, undoing))
+                goals.append(Goal(row, undoing))
             else:
                 in_part.setdefault(row.path, []).append(row)
         for path, own in in_part.items():
@@ -128,24 +145,25 @@ class History:
         """For the changes to one file, whose hunks are numbered in one run."""
         total = 0
         for row in rows:
-            count = count_hunks(self.store, row.change)
+            count = diffs.count_hunks(self._store, row.change)
             picked = {n for n in range(count) if total + n + 1 in numbers}
-            undone = undone_hunks(row.change.undone, count)
+            undone = row.change.undone_hunks(count)
             undone = undone | picked if undoing else undone - picked
-            yield row, tuple(sorted(undone)) if 0 < len(undone) < count else bool(undone)
+            yield Goal(row, tuple(sorted(undone)) if 0 < len(undone) < count else bool(undone))
             total += count
         if min(numbers) < 1 or max(numbers) > total:
             message = tr("The hunks of {path} are numbered 1 to {n}.", path=rows[0].path, n=total)
             raise ConfigError(message)
 
 
-def _unsure_asked_for(picks: Sequence[Pick], rows: list[Row]) -> set[str]:
-    """The paths whose changes are to be undone even though they may be the user's.
+def _doubtful(goals: list[Goal], picks: Sequence[Pick]) -> dict[int, str]:
+    """The changes, by id and with their paths, that may be the user's and were not asked for.
 
-    That takes a hunk's number, or the very path once the turn's sure changes to it are undone.
+    Asking takes a hunk's number, or the very path once the turn's sure changes to it are undone.
     `undo .` must not take the user's work along with the turn's.
     """
-    changed = {row.path for row in rows}
-    only_unsure = changed - {row.path for row in rows if not row.change.unsure}
-    named = [pick for pick in picks if pick.hunks or pick.path in only_unsure]
-    return {path for path in changed if any(pick.covers(path) for pick in named)}
+    rows = [goal.row for goal in goals if not goal.is_met]
+    only_unsure = {row.path for row in rows} - {row.path for row in rows if not row.change.unsure}
+    asking = [pick for pick in picks if pick.hunks or pick.path in only_unsure]
+    unsure = [row for row in rows if row.change.unsure and not row.change.trivial]
+    return {row.id: row.path for row in unsure if not any(p.covers(row.path) for p in asking)}

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import time
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
@@ -23,13 +24,24 @@ class Found(NamedTuple):
 
 
 class Index:
+    """Only the process that holds a slot's lease changes that slot's index."""
+
+    roots: list[str]
+    """The workspace's folders, and single files elsewhere that a tool wrote."""
+    open_turn: int | None
+    """The turn whose call began after the last look."""
+    count: int
+    size: int
+    """The bytes of the paths that have a copy."""
+
     def __init__(self, store: Store, slot: int) -> None:
-        self._db, self._slot = store.db, slot
+        self._store, self._db, self._slot = store, store.db, slot
         self.heartbeat = store.folder / f"{slot}.beat"
         """Touched while a call runs, so that after a kill its time says when the call ended."""
         with store.writing() as db:
             if not db.execute("SELECT 1 FROM indexes WHERE id = ?", (slot,)).fetchone():
                 self._start_from_first()
+        self._load()
 
     def _start_from_first(self) -> None:
         """A second process in the same workspace need not read every file again."""
@@ -39,26 +51,10 @@ class Index:
         ):
             self._db.execute(statement, (self._slot,))
 
-    def _select(self, columns: str) -> tuple[Any, ...]:
-        query = f"SELECT {columns} FROM indexes WHERE id = ?"
-        return tuple(self._db.execute(query, (self._slot,)).fetchone())
-
-    @property
-    def roots(self) -> list[str]:
-        """The workspace's folders, and single files elsewhere that a tool wrote."""
-        (names,) = self._select("roots")
-        return [os.fsdecode(name) for name in names.split(b"\0") if name]
-
-    @property
-    def open_turn(self) -> int | None:
-        """The turn whose call began after the last look."""
-        turn: int | None = self._select("open_turn")[0]
-        return turn
-
-    def totals(self) -> tuple[int, int]:
-        """How many paths there are, and the bytes of those that have a copy."""
-        count, size = self._select("count, size")
-        return count, size
+    def _load(self) -> None:
+        query = "SELECT roots, open_turn, count, size FROM indexes WHERE id = ?"
+        [(roots, self.open_turn, self.count, self.size)] = self._db.execute(query, (self._slot,))
+        self.roots = [os.fsdecode(name) for name in roots.split(b"\0") if name]
 
     def last_beat_ns(self) -> int:
         return self.heartbeat.stat().st_mtime_ns if self.heartbeat.exists() else time.time_ns()
@@ -90,11 +86,18 @@ class Index:
             for folder, name, entry in self._db.execute(query, (self._slot,))
         }
 
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[None]:
+        """One transaction of the store. The attributes follow only if it succeeds."""
+        with self._store.writing():
+            yield
+        self._load()
+
     def write(self, found: Mapping[str, Found], open_turn: int | None) -> None:
-        """Call while the store is `writing`."""
+        """Call while `writing`."""
         insert = "INSERT OR REPLACE INTO entries VALUES (?, ?, ?, ?, ?)"
         delete = "DELETE FROM entries WHERE id = ? AND folder = ? AND name = ?"
-        count, size = self.totals()
+        count = size = 0
         for path, (old, new) in found.items():
             if old:
                 count, size = count - 1, size - old.size
@@ -103,16 +106,17 @@ class Index:
                 self._db.execute(insert, (*self._key(path), pack(new), new.kind == "large"))
             else:
                 self._db.execute(delete, self._key(path))
-        update = "UPDATE indexes SET open_turn = ?, count = ?, size = ? WHERE id = ?"
+        update = "UPDATE indexes SET open_turn = ?, count = count + ?, size = size + ? WHERE id = ?"
         self._db.execute(update, (open_turn, count, size, self._slot))
 
     def set_roots(self, roots: list[str]) -> None:
-        """Call while the store is `writing`. What was under a former root is forgotten."""
-        for root in set(self.roots) - set(roots):
-            entries = [(root, self.get(root)), *self.below(root)]
-            self.write({path: Found(entry, None) for path, entry in entries}, None)
-        names = b"\0".join(map(os.fsencode, roots))
-        self._db.execute("UPDATE indexes SET roots = ? WHERE id = ?", (names, self._slot))
+        """What was under a former root is forgotten."""
+        with self.writing():
+            for root in set(self.roots) - set(roots):
+                entries = [(root, self.get(root)), *self.below(root)]
+                self.write({path: Found(entry, None) for path, entry in entries}, None)
+            names = b"\0".join(map(os.fsencode, roots))
+            self._db.execute("UPDATE indexes SET roots = ? WHERE id = ?", (names, self._slot))
 
     def _key(self, path: str) -> tuple[int, bytes, bytes]:
         return (self._slot, *os.path.split(os.fsencode(path)))

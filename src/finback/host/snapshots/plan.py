@@ -4,21 +4,38 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Iterable
-from typing import Literal, TypeVar
+from collections.abc import Sequence
+from typing import Literal, NamedTuple, TypeVar
 
-from msgspec import Struct, structs
+from msgspec import Struct
+from msgspec.structs import replace
 
 from finback.host.snapshots import disk, hunks
+from finback.host.snapshots.diffs import text_edits
 from finback.host.snapshots.disposable import is_cache
-from finback.host.snapshots.store import Row, Store, Turn, size_at_most
+from finback.host.snapshots.store import Row, Store, Turn
 from finback.host.snapshots.versions import Change, Move, Undone, Version, is_folder, is_saved
 
 T = TypeVar("T")
 Direction = Literal["undo", "redo"]
 Reason = Literal["conflict", "unsure", "unsaved", "not_empty"]
-MAX_DIFFED_BYTES = 4 << 20
-"""Matching lines takes many times a file's size in memory, so a larger file is one hunk."""
+
+
+class Goal(NamedTuple):
+    """A change, and how much of it is to be undone afterwards."""
+
+    row: Row
+    undone: Undone
+
+    @property
+    def is_met(self) -> bool:
+        return self.undone == self.row.change.undone
+
+    @property
+    def sides(self) -> tuple[Version | None, Version | None]:
+        """For a change that is taken whole: what is there now, and what should be."""
+        change = self.row.change
+        return (change.after, change.before) if self.undone else (change.before, change.after)
 
 
 class Step(Struct):
@@ -36,6 +53,10 @@ class Step(Struct):
     source: str = ""
     """Where it is moved back from, for something that has no saved copy."""
 
+    def meet(self, goal: Goal, wanted: Version | None, move: Move | None = None) -> None:
+        self.wanted = wanted
+        self.marks[goal.row.id] = replace(goal.row.change, undone=goal.undone, last=move)
+
 
 class Plan(Struct):
     direction: Direction
@@ -51,27 +72,6 @@ class Conflict(Exception):
     """The turn and someone after it changed the same thing."""
 
 
-def text_edits(store: Store, change: Change) -> tuple[hunks.Lines, list[hunks.Edit]] | None:
-    """The old lines and their edits, if both sides are text or nothing."""
-    digests = [version.digest if version else b"" for version in (change.before, change.after)]
-    if change.kinds != {"file"} or max(map(size_at_most, digests)) > MAX_DIFFED_BYTES:
-        return None
-    old, new = (hunks.split(store.read(digest)) for digest in digests)
-    return None if old is None or new is None else (old, hunks.edits(old, new))
-
-
-def count_hunks(store: Store, change: Change) -> int:
-    """A text file has one for each edit, and one more for a change of mode. The rest have one."""
-    if change.before and change.after and (text := text_edits(store, change)):
-        _, edits = text
-        return len(edits) if change.before.mode == change.after.mode else len(edits) + 1
-    return 1
-
-
-def undone_hunks(undone: Undone, count: int) -> set[int]:
-    return set(range(count) if undone is True else undone or ())
-
-
 def current(store: Store, path: str) -> Version | None:
     """What is at `path`. Nothing is, if a folder above it has become a link."""
     if os.path.realpath(folder := os.path.dirname(path)) != folder:
@@ -84,22 +84,27 @@ def current(store: Store, path: str) -> Version | None:
 
 
 class Planner:
-    def __init__(self, store: Store, plan: Plan, paths: Iterable[str]) -> None:
+    def __init__(self, store: Store, plan: Plan) -> None:
         self._store, self._plan = store, plan
-        self._spellings = Counter(path.casefold() for path in set(paths))
         self._steps: dict[str, Step] = {}
-        self._unsaved: list[tuple[Row, Undone]] = []
-        plan.sweeps = store.sweeps()
+        self._spellings: Counter[str] = Counter()
 
-    def add(self, row: Row, undone: Undone) -> None:
-        """Bring a change to the state `undone`. Give a path's changes in the order to apply."""
-        if not row.change.restorable:
-            self._unsaved.append((row, undone))
-        elif self._plan.left.get(row.path) != "conflict":
-            try:
-                self._move(self._step(row.path), row, undone)
-            except Conflict:
-                self._plan.left[row.path] = "conflict"
+    def reach(self, goals: Sequence[Goal]) -> Plan:
+        """Fill in the plan's steps. Give each path's goals in the order to apply them."""
+        plan = self._plan
+        plan.sweeps = self._store.sweeps()
+        self._spellings.update(path.casefold() for path in {goal.row.path for goal in goals})
+        goals = [goal for goal in goals if not goal.is_met]
+        for goal in goals:
+            if goal.row.change.restorable and plan.left.get(goal.row.path) != "conflict":
+                try:
+                    self._restore(goal)
+                except Conflict:
+                    plan.left[goal.row.path] = "conflict"
+        self._without_copies([goal for goal in goals if not goal.row.change.restorable])
+        self._keep_folders_in_use()
+        plan.steps = [step for _, step in sorted(self._steps.items()) if step.marks]
+        return plan
 
     def _step(self, path: str) -> Step:
         if path not in self._steps:
@@ -116,18 +121,20 @@ class Planner:
                 return False
         return True
 
-    def _move(self, step: Step, row: Row, undone: Undone) -> None:
+    # What has a copy in the store
+
+    def _restore(self, goal: Goal) -> None:
         """Taking back the last undo or redo of a change replays just what that did to the disk."""
-        change, found = row.change, step.wanted
-        if change.last and change.last.undone == undone:
+        step, change = self._step(goal.row.path), goal.row.change
+        if change.last and change.last.undone == goal.undone:
             base, target = change.last.left, change.last.found
         else:
-            base, target = self._version(change, change.undone), self._version(change, undone)
-        step.wanted = self._merge(base, target, found)
-        step.merged |= step.wanted != target
-        step.unsure |= change.unsure and bool(undone)
-        last = Move(change.undone, found, step.wanted) if found != target else None
-        step.marks[row.id] = structs.replace(change, undone=undone, last=last)
+            base, target = self._version(change, change.undone), self._version(change, goal.undone)
+        found = step.wanted
+        merged = self._merge(base, target, found)
+        step.meet(goal, merged, Move(change.undone, found, merged) if found != target else None)
+        step.merged |= merged != target
+        step.unsure |= change.unsure and bool(goal.undone)
 
     def _version(self, change: Change, undone: Undone) -> Version | None:
         if isinstance(undone, bool):
@@ -145,7 +152,7 @@ class Planner:
         """Do to `found` what turns `base` into `target`."""
         if found in (base, target):
             return target
-        if found and found.kind == "folder" and {v.kind for v in (base, target) if v} == {"folder"}:
+        if is_folder(found) and {v.kind for v in (base, target) if v} == {"folder"}:
             return found if target else None  # someone has set its mode since
         if not (base and target and found and base.kind == target.kind == found.kind == "file"):
             raise Conflict
@@ -158,16 +165,35 @@ class Planner:
         mode = _either(base.mode, target.mode, found.mode)
         return Version("file", found.mode if mode is None else mode, digest)
 
-    def finish(self) -> Plan:
-        self._plan_unsaved()
-        for path in sorted(self._steps, reverse=True):
-            step = self._steps[path]
+    # What has none
+
+    def _without_copies(self, goals: list[Goal]) -> None:
+        """Such a thing is never deleted or overwritten, for nothing could bring it back."""
+        to_remove = {goal.sides[0]: goal for goal in goals if goal.sides[1] is None}
+        for goal in goals:
+            step, (base, target) = self._step(goal.row.path), goal.sides
+            renamed = to_remove.pop(target, None) if base is None else None
+            if renamed and not step.wanted and (source := self._step(renamed.row.path)).wanted:
+                step.meet(goal, target)
+                source.meet(renamed, None)
+                step.source, source.found = source.path, target
+            elif not step.found and is_saved(target):  # the user has moved it out of the way
+                step.meet(goal, target)
+            elif step.found and base and base.kind == "locked" and target and is_saved(target):
+                step.meet(goal, replace(step.found, mode=target.mode))  # readable again
+        for row, _ in goals:
+            if row.id not in self._steps[row.path].marks and not row.change.trivial:
+                self._plan.left[row.path] = "unsaved"
+
+    # Folders
+
+    def _keep_folders_in_use(self) -> None:
+        """A folder goes only if all that is in it goes, so the innermost are decided first."""
+        for path, step in sorted(self._steps.items(), reverse=True):
             removes_folder = is_folder(step.found) and not is_folder(step.wanted)
             if step.marks and removes_folder and not self._will_be_empty(path):
                 self._plan.left.setdefault(path, "not_empty")
                 step.wanted, step.marks = step.found, {}
-        self._plan.steps = [step for _, step in sorted(self._steps.items()) if step.marks]
-        return self._plan
 
     def _will_be_empty(self, folder: str) -> bool:
         try:
@@ -179,45 +205,6 @@ class Planner:
     def _will_go(self, path: str) -> bool:
         step = self._steps.get(path)
         return step is not None and bool(step.marks) and step.wanted is None
-
-    def _plan_unsaved(self) -> None:
-        """What has no copy is never deleted or overwritten, for nothing could bring it back."""
-        sources = {}  # what appeared at one path may have been renamed from another
-        for row, undone in self._unsaved:
-            base, target = _sides(row.change, undone)
-            if not target:
-                sources[base] = row, undone
-        for row, undone in self._unsaved:
-            step, (base, target) = self._step(row.path), _sides(row.change, undone)
-            source = sources.pop(target, None) if not base else None
-            if source and not step.wanted and self._step(source[0].path).wanted:
-                self._move_back(step, target, *source)
-            elif not step.found and is_saved(target):  # the user has moved it out of the way
-                step.wanted = target
-            elif step.found and base and base.kind == "locked" and target and is_saved(target):
-                step.wanted = structs.replace(step.found, mode=target.mode)
-            else:
-                continue
-            step.marks[row.id] = structs.replace(row.change, undone=undone)
-        for row, _ in self._unsaved:
-            if row.id not in self._steps[row.path].marks and not is_trivial(row.change):
-                self._plan.left[row.path] = "unsaved"
-
-    def _move_back(self, step: Step, renamed: Version | None, source: Row, undone: Undone) -> None:
-        step.wanted, step.source = renamed, source.path
-        origin = self._step(source.path)
-        origin.found, origin.wanted = renamed, None
-        origin.marks[source.id] = structs.replace(source.change, undone=undone)
-
-
-def is_trivial(change: Change) -> bool:
-    """Caches and sockets come and go, and nobody needs to hear of it."""
-    return change.kinds <= {"disposable", "special"}
-
-
-def _sides(change: Change, undone: Undone) -> tuple[Version | None, Version | None]:
-    """What is there now, and what should be."""
-    return (change.after, change.before) if undone else (change.before, change.after)
 
 
 def _either(base: T, one: T, other: T) -> T | None:

@@ -7,9 +7,10 @@ import shutil
 import time
 from pathlib import Path
 
+from finback.host.leases import try_lock
 from finback.host.snapshots.index import unpack_entry
 from finback.host.snapshots.notes import snapshots_dir
-from finback.host.snapshots.store import Store, all_stores_lock, keys, try_lock
+from finback.host.snapshots.store import Store, all_stores_lock, keys
 
 _DAY = 24 * 3600
 KEEP_SECONDS = 30 * _DAY
@@ -43,8 +44,8 @@ def prune(store: Store) -> None:
 
 
 def _size(store: Store) -> int:
-    query = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
-    return int(store.db.execute(query).fetchone()[0])
+    [(pages,)], [(size,)] = (store.db.execute(f"PRAGMA page_{n}") for n in ("count", "size"))
+    return int(pages * size)
 
 
 def _drop_spare_indexes(store: Store) -> None:

@@ -18,7 +18,7 @@ from finback.core.language import tr
 from finback.host.patches import Difference, Item
 from finback.host.snapshots import disk
 from finback.host.snapshots.disposable import is_cache
-from finback.host.snapshots.plan import Plan, Planner, Step, current
+from finback.host.snapshots.plan import Goal, Plan, Planner, Step, current
 from finback.host.snapshots.store import Row, Store, pack
 from finback.host.snapshots.versions import Change, Version, is_folder, is_saved
 
@@ -43,9 +43,12 @@ def apply(store: Store, plan: Plan) -> dict[str, str]:
             for step in plan.steps:
                 if step.path not in failed:
                     _mark(store, step.marks)
-            mark_turn = _mark_undone if plan.direction == "undo" else _mark_redone
             for turn in plan.turns:
-                mark_turn(store, turn.number, wholly=plan.whole and not failed)
+                if plan.direction == "redo":
+                    _mark_redone(store, turn.number, wholly=plan.whole and not failed)
+                else:
+                    wholly = (plan.whole or turn.undone) and not failed
+                    _mark_undone(store, turn.number, wholly=wholly)
             db.execute("DELETE FROM journal")
     return failed
 
@@ -61,12 +64,12 @@ def merge_in(store: Store, root: Path, differences: Sequence[Difference]) -> lis
             item.kind, item.mode, store.save_bytes(data) if item.kind == "file" else data
         )
 
-    planner = Planner(store, Plan("redo"), (str(root / d.path) for d in differences))
+    goals = []
     for number, difference in enumerate(differences):
         if not difference.too_large:
             change = Change(version(difference.before), version(difference.after), undone=True)
-            planner.add(Row(number, 0, str(root / difference.path), change), False)
-    plan = planner.finish()
+            goals.append(Goal(Row(number, str(root / difference.path), change), undone=False))
+    plan = Planner(store, Plan("redo")).reach(goals)
     left = set(_write_all(store, plan.steps))
     left |= {path for path, reason in plan.left.items() if reason == "conflict"}
     return [d for d in differences if d.too_large or str(root / d.path) in left]

@@ -30,7 +30,8 @@ class Scan:
     ) -> None:
         """`ours` is finback's own folders. With `rejudge`, ask afresh which are disposable."""
         self.found: dict[str, Found] = {}
-        self.unread: list[str] = []
+        self.unread: dict[str, Entry | None] = {}
+        """Files that seem changed, each with what the index has."""
         self.unknown: set[str] = set()
         """Paths that only came into view, or went out of it: nothing says that they changed."""
         self.restless: set[str] = set()
@@ -39,8 +40,7 @@ class Scan:
         self._stop, self._deadline = stop, time.monotonic() + versions.MAX_SECONDS
         self._roots = set(index.roots)
         self._walked: set[str] = set()
-        self._count, self._size = index.totals()
-        self._size_before = self._size
+        self._count, self._size = index.count, index.size
 
     def visit(self, path: str) -> None:
         """Look at `path` and all that is under it. Visit folders before what they hold."""
@@ -79,7 +79,7 @@ class Scan:
         if info.st_nlink > 1:
             self.restless.add(path)
         if not old or old.stamp != disk.stamp(info):
-            self.unread.append(path)
+            self.unread[path] = old
             self._uncount(old)
             self._count += 1
             self._size += info.st_size if info.st_size <= versions.MAX_FILE_BYTES else 0
@@ -156,15 +156,14 @@ class Scan:
         """Copy up to `count` of the files that seem changed."""
         for _ in range(min(count, len(self.unread))):
             self._check_time()
-            path = self.unread.pop()
-            old, new = self._index.get(path), disk.capture(store, path)
-            if new != old:
+            path, old = self.unread.popitem()
+            if (new := disk.capture(store, path)) != old:
                 self.found[path] = Found(old, new)
 
     def check_room(self, store: Store) -> None:
         """Call before `read`, so that too much is refused quickly and never fills the disk."""
         self._check_size()
-        growth = self._size - self._size_before
+        growth = self._size - self._index.size
         if growth > 0 and growth > shutil.disk_usage(store.folder).free / 2:
             raise StorageError(tr("it would take more than half of the free disk space"))
 

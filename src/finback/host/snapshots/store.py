@@ -12,10 +12,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
-from filelock import FileLock, Timeout
+from filelock import FileLock
 
 from finback.core.errors import StorageError
 from finback.core.language import tr
+from finback.host.leases import try_lock
 from finback.host.snapshots.notes import snapshots_dir
 from finback.host.snapshots.versions import Change
 
@@ -62,7 +63,6 @@ class Turn(NamedTuple):
 
 class Row(NamedTuple):
     id: int
-    turn: int
     path: str
     change: Change
 
@@ -78,15 +78,6 @@ def keys(digest: bytes) -> list[bytes]:
 
 def size_at_most(digest: bytes) -> int:
     return len(digest) // _KEY * CHUNK
-
-
-def try_lock(path: Path) -> FileLock | None:
-    """A lock that the system gives up when its process dies, or None if someone holds it."""
-    lock = FileLock(path, thread_local=False)
-    with contextlib.suppress(Timeout):
-        lock.acquire(blocking=False)
-        return lock
-    return None
 
 
 def all_stores_lock() -> FileLock:
@@ -109,7 +100,9 @@ class Store:
             while not (lease := try_lock(self.lease_file(self.slot))):
                 self.slot += 1
             self._lease = lease
-            self.db = sqlite3.connect(self.folder / "store.db", timeout=60, isolation_level=None)
+            self.db = sqlite3.connect(
+                self.folder / "store.db", timeout=60, isolation_level=None, check_same_thread=False
+            )
             self.db.executescript(
                 "PRAGMA synchronous = NORMAL; PRAGMA cache_size = -512;"
                 "PRAGMA journal_size_limit = 8000000;"
@@ -179,7 +172,7 @@ class Store:
         """In the order in which they were made."""
         query = "SELECT id, path, change FROM changes WHERE turn = ? ORDER BY id"
         return [
-            Row(number, turn, os.fsdecode(path), unpack_change(change))
+            Row(number, os.fsdecode(path), unpack_change(change))
             for number, path, change in self.db.execute(query, (turn,))
         ]
 

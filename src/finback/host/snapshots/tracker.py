@@ -9,12 +9,13 @@ from pathlib import Path
 
 from finback.host import places
 from finback.host.files import count_files
+from finback.host.leases import try_lock
 from finback.host.snapshots import disk
 from finback.host.snapshots.disposable import is_disposable
 from finback.host.snapshots.index import Index
 from finback.host.snapshots.notes import snapshots_dir
 from finback.host.snapshots.scan import Scan
-from finback.host.snapshots.store import Store, try_lock
+from finback.host.snapshots.store import Store
 from finback.host.snapshots.versions import Change, Entry, is_saved
 from finback.host.snapshots.watch import Watcher
 from finback.host.workspace import within
@@ -30,10 +31,14 @@ class Tracker:
         """The turn whose background job may be writing between calls."""
         self.changes = 0
         """Rises whenever a change is put down to a turn."""
+        self.folders: list[str] = []
+        self.oversized: list[Path] = []
+        """Files too large to copy, other than those that a call made."""
+        self.repositories: list[Path] = []
+        """Each `.git`, whether a folder or a file."""
         self._store, self._stop = store, stop
         self._ours = {str(p) for p in (places.data_dir(), places.cache_dir(), snapshots_dir())}
         self._watcher = Watcher()
-        self._folders: list[str] = []
         self._restless: set[str] = set()
         self._made: set[str] = set()
         """Large files that are a call's own output."""
@@ -49,16 +54,16 @@ class Tracker:
         """Say what to keep track of."""
         if self.index.open_turn:
             self.look()
-        if folders != self._folders:
+        if folders != self.folders:
             self._set_roots(folders)
             self._watcher.close()
-            self._watcher, self._folders, self._in_step = Watcher(folders), folders, False
+            self._watcher, self.folders, self._in_step = Watcher(folders), folders, False
         for file in files:
             if file not in self.index.roots and not self._reaches(file) and not os.path.isdir(file):
                 self._set_roots([*self.index.roots, file])
 
     def _reaches(self, path: str) -> bool:
-        return within(path, self._folders) and is_saved(self._holder(path)[1])
+        return within(path, self.folders) and is_saved(self._holder(path)[1])
 
     def _holder(self, path: str) -> tuple[str, Entry | None]:
         """The nearest thing above `path` that the index knows."""
@@ -70,8 +75,7 @@ class Tracker:
     def _set_roots(self, roots: list[str]) -> None:
         if self.job_turn and self._complete:
             self.look()
-        with self._store.writing():
-            self.index.set_roots(roots)
+        self.index.set_roots(roots)
         self._complete = False
 
     def look(
@@ -90,6 +94,8 @@ class Tracker:
             raise
         self._complete, self._in_step, self._late = True, True, False
         self._newest_change = self._store.newest_change()
+        self.oversized = [Path(path) for path in sorted(self.index.large().keys() - self._made)]
+        self.repositories = [Path(p) for p in sorted(self._restless) if p.endswith(os.sep + ".git")]
         if begin:
             self.index.heartbeat.touch()
 
@@ -119,7 +125,7 @@ class Tracker:
         touched, roots = self._watcher.changed(), set(self.index.roots)
         if thorough or not self._in_step:
             return roots
-        unwatched = roots - set(self._folders)
+        unwatched = roots - set(self.folders)
         if touched is not None:
             paths = touched | self._restless
             listed = set(filter(self._is_listed, {os.path.dirname(path) for path in paths}))
@@ -145,7 +151,7 @@ class Tracker:
         """False if another process has pruned the store, and with it the new copies."""
         if not scan.found and begin == self.index.open_turn:
             return True
-        with self._store.writing():
+        with self.index.writing():
             if self._store.sweeps() != sweeps:
                 return False
             if turn:
@@ -171,13 +177,14 @@ class Tracker:
             if not change.kinds <= {"disposable", "repository", "special"}:
                 self.changes += 1
 
-    def oversized(self) -> list[str]:
-        """Files too large to copy, other than those that a call made."""
-        return sorted(self.index.large().keys() - self._made)
-
-    def repositories(self) -> list[str]:
-        """Each `.git`, whether a folder or a file."""
-        return sorted(path for path in self._restless if os.path.basename(path) == ".git")
+    def has_copy(self, path: str) -> bool:
+        """Whether the watcher vouches that a file is still as it was saved."""
+        if not (self._in_step and self._watcher.is_quiet()):
+            return False
+        if path in self._restless or path in self.index.roots:  # it does not see these
+            return False
+        entry = self.index.get(path)
+        return entry is not None and entry.kind == "file"
 
     def uncovered(self, path: str) -> int:
         """How many files at or under `path` have no copy in the store."""

@@ -66,6 +66,14 @@ class Change(Struct, frozen=True, array_like=True):
     def kinds(self) -> set[Kind]:
         return {version.kind for version in (self.before, self.after) if version}
 
+    @property
+    def trivial(self) -> bool:
+        """Caches and sockets come and go, and nobody needs to hear of it."""
+        return self.kinds <= {"disposable", "special"}
+
+    def undone_hunks(self, count: int) -> set[int]:
+        return set(range(count) if self.undone is True else self.undone or ())
+
 
 def is_folder(version: Version | None) -> bool:
     return version is not None and version.kind == "folder"

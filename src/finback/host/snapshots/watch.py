@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import os
+import select
 import struct
 import sys
 from collections.abc import Iterable
@@ -47,6 +48,14 @@ class Watcher:
                 self._folders[number] = folder
             elif self._errno() in (errno.ENOSPC, errno.ENOMEM):
                 self.close()
+
+    def is_quiet(self) -> bool:
+        """Whether `changed` would find nothing."""
+        if sys.platform != "linux" or not self.active:
+            return False
+        events = select.poll()
+        events.register(self._fd)
+        return not events.poll(0)
 
     def changed(self) -> set[str] | None:
         """The paths touched since the last call, or None if they are not all known."""

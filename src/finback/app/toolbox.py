@@ -20,7 +20,7 @@ from finback.core.language import tr
 from finback.core.messages import AssistantMessage, Prompt, ToolSpec, UserMessage
 from finback.core.toolnames import our_name
 from finback.host.shell import Shell
-from finback.policy.rules import matches
+from finback.policy.rules import parse_rule
 from finback.tools.more import reaching_tools
 from finback.tools.spellings import lenient
 
@@ -40,6 +40,8 @@ def hand_tools(shell: Shell) -> list[Tool]:
 
 
 class Toolbox(TurnHooks):
+    """Makes the list of tools. As a hook, it adds those that only an MCP server can describe."""
+
     def __init__(
         self,
         extensions: Extensions,
@@ -51,6 +53,7 @@ class Toolbox(TurnHooks):
         self._project, self._id = setup.project, conversation_id
         chosen = setup.settings.tools
         self._chosen = None if chosen is None else list(dict.fromkeys(map(our_name, chosen)))
+        self._named_mcp = [name for name in self._chosen or () if name.startswith("mcp__")]
         self._deferred: dict[str, Callable[[], Tool]] = {
             "calculator": lambda: tools.calculator,
             "get_time": lambda: tools.get_time,
@@ -81,37 +84,36 @@ class Toolbox(TurnHooks):
             return [replace(find(spec.name) or self._stand_in(spec), spec=spec) for spec in stored]
         if self._chosen is None:
             return usual
-        found = {name: find(name) for name in self._chosen if not name.startswith("mcp__")}
-        for name in found:
-            if not found[name]:
+        chosen = []
+        for name in self._chosen:
+            if found := find(name):
+                chosen.append(found)
+            elif name not in self._named_mcp:  # those join at the first turn
                 raise _no_such_tool(name, [*named, *self._deferred])
-        return list(filter(None, found.values()))
+        return chosen
 
     async def before_turn(self, chat: Conversation, message: UserMessage) -> None:
         self._subagents = cache(partial(self._subagents_of, chat))
-        wanted = [name for name in self._chosen or () if name.startswith("mcp__")]
-        if wanted and _may_gain_mcp_tools(chat.prompt):
-            await self._offer_directly(chat, wanted)
+        if self._named_mcp and _may_gain_mcp_tools(chat.prompt):
+            # Only a server knows its tools, so the first request waits for those that are named.
+            for name in self._named_mcp:
+                self._extensions.mcp.start(name)
+            for name in self._named_mcp:
+                specs = await self._mcp_specs(name)
+                chat.agent.tools |= {spec.name: self._stand_in(spec) for spec in specs}
+            specs = [tool.spec for tool in chat.agent.tools.values()]
+            chat.prompt = Prompt(chat.prompt.system, specs, chat.prompt.messages)
 
-    async def _offer_directly(self, chat: Conversation, wanted: list[str]) -> None:
-        """Only a server knows its tools, so the first request waits for those that are named."""
-        servers = self._extensions.mcp
-        for name in wanted:  # so that they connect together
-            servers.start(name)
-        specs = []
-        for name in wanted:
-            offered = await servers.tools(None, server_of=name)
-            found = [
-                t.spec for t in offered if matches(name, t.name) or matches(f"{name}__*", t.name)
-            ]
-            if not found:
-                problems = chat.clean(" ".join(servers.problems(name)))
-                choices = [t.name for t in offered] or [f"{s.prefix}*" for s in servers.status()]
-                raise ConfigError(problems) if problems else _no_such_tool(name, choices)
-            specs += found
-        chat.agent.tools |= {spec.name: self._stand_in(spec) for spec in specs}
-        all_specs = [tool.spec for tool in chat.agent.tools.values()]
-        chat.prompt = Prompt(chat.prompt.system, all_specs, chat.prompt.messages)
+    async def _mcp_specs(self, name: str) -> list[ToolSpec]:
+        """`name` is a tool's or a whole server's, as in a permission rule."""
+        servers, rule = self._extensions.mcp, parse_rule(name, "allow", "--tools", self._project)
+        offered = await servers.tools(None, server_of=name)
+        if specs := [tool.spec for tool in offered if rule.names(tool.name)]:
+            return specs
+        if problems := servers.problems(name):
+            raise ConfigError(self._extensions.secrets.mask(" ".join(problems)))
+        choices = [tool.name for tool in offered] or [f"{s.prefix}*" for s in servers.status()]
+        raise _no_such_tool(name, choices)
 
     def _stand_in(self, spec: ToolSpec) -> Tool:
         """The list is fixed for the cache's sake, but a server may connect again, or a tool go."""

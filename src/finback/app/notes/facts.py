@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import asyncio
 import os
 import re
+import time
 from itertools import islice
 from pathlib import Path
 
@@ -31,6 +33,15 @@ _TEST_COMMANDS = {
     "Makefile": "make test",
 }
 _NOISE = {".git", "__pycache__", ".DS_Store", ".pytest_cache", ".mypy_cache", ".ruff_cache"}
+SECONDS_FRESH = 1
+"""What git said longer ago is asked again, as after a slow program's output was piped in."""
+_asked: dict[Path, tuple[float, asyncio.Task[list[str]]]] = {}
+
+
+async def look_ahead(folder: Path) -> None:
+    """Start git now, for a turn that is about to begin, so that it runs while we start."""
+    _asked[folder] = time.monotonic(), asyncio.create_task(_git_state(folder))
+    await asyncio.sleep(0)
 
 
 async def folder_facts(folder: Path) -> list[str]:
@@ -41,7 +52,10 @@ async def folder_facts(folder: Path) -> list[str]:
     except OSError:
         names = []
     names.sort(key=lambda name: (name.startswith("."), not name.endswith("/"), name.lower()))
-    facts = [f"Top level: {_some(names, MAX_NAMES) or 'empty'}", *await _git_state(folder)]
+    asked_at, answer = _asked.pop(folder, (0, None))
+    is_fresh = time.monotonic() - asked_at < SECONDS_FRESH
+    git = await (answer if answer and is_fresh else _git_state(folder))
+    facts = [f"Top level: {_some(names, MAX_NAMES) or 'empty'}", *git]
     if command := _test_command(names):
         facts.append(f"Tests, probably: {command}")
     return facts

@@ -7,10 +7,9 @@ import asyncio
 from finback.agent.conversation import Conversation
 from finback.agent.hooks import TurnHooks
 from finback.agent.tool import ToolOutput
-from finback.app.receipt import Receipts
 from finback.app.undo import Undo
 from finback.core.effects import Action
-from finback.core.messages import UserMessage, note
+from finback.core.messages import UserMessage
 from finback.core.threads import in_thread
 from finback.host.shell import Shell
 from finback.policy import shell as shell_analysis
@@ -22,20 +21,13 @@ SECONDS_FOR_A_REQUEST_TO_LEAVE = 0.01
 class Chores(TurnHooks):
     """Keeps the agent's parts informed, and does their slow start while the model thinks."""
 
-    def __init__(
-        self, permissions: CodingPolicy, shell: Shell, undo: Undo, receipts: Receipts
-    ) -> None:
+    def __init__(self, permissions: CodingPolicy, shell: Shell, undo: Undo) -> None:
         self._permissions, self._shell, self._undo = permissions, shell, undo
-        self._receipts = receipts
         self._warm = False
         self._warming: asyncio.Task[None] | None = None
 
     async def before_turn(self, chat: Conversation, message: UserMessage) -> None:
-        if self._receipts.observe not in chat.listeners:
-            chat.listeners.append(self._receipts.observe)
         await self.screen(chat, message)
-        if undone := self._undo.take_note():
-            chat.add(note("undo", undone))
         self._warm = False
 
     async def screen(self, chat: Conversation, message: UserMessage) -> UserMessage:

@@ -78,17 +78,11 @@ class CodingAgent(Agent):
         self.credentials, self.options = parts.credentials, parts.options
         self.sandbox, self.workspace = parts.sandbox, parts.sandbox.workspace
         self.shell = Shell(self.workspace, self.sandbox)
-        self.shells = [self.shell]
-        """With that of a subagent that may change things, while it runs."""
-        self.undo = parts.undo
-        self.undo.busy = lambda: any(j.running for s in self.shells for j in s.jobs.values())
-        self.permissions = parts.permissions
+        self.reach, self.undo = parts.reach, parts.reach.undo
+        self.permissions = parts.reach.permissions
         """The user's mode and rules."""
-        self.in_force = parts.permissions
-        """The same, or narrower ones while a task file or a subagent is in charge."""
-        self.sandbox.repositories = self.undo.repositories
-        self.sandbox.bypassed = lambda: self.permissions.mode == "bypassPermissions"
-        self._enforce_path_rules()
+        self.undo.shells.append(self.shell)
+        self.workspace.hidden = self.reach.hides
 
         self.extensions = Extensions(
             setup, self.workspace, self.secrets, self._hook_facts, self.undo.recording
@@ -96,7 +90,7 @@ class CodingAgent(Agent):
         self.policy = self._policy_for(self.permissions)
         self.receipts = Receipts(self.undo)
         self.compaction = CodingCompaction(self.shell, self.extensions.notify)
-        self.chores = Chores(self.permissions, self.shell, self.undo, self.receipts)
+        self.chores = Chores(self.permissions, self.shell, self.undo)
         toolbox = Toolbox(self.extensions, self.id, self._subagents)
         usual = toolbox.usual(self.shell, self.credentials, ask_user)
         self.tools = by_name(toolbox.choose(usual, header.tools if header else None))
@@ -116,11 +110,9 @@ class CodingAgent(Agent):
         self.working = threading.Lock()
         """Held during a turn."""
 
-    def _enforce_path_rules(self) -> None:
-        """The policy sees only calls. What a search or a command reaches must obey it too."""
-        self.workspace.hidden = lambda path: self.in_force.paths.is_hidden(path)
-        self.sandbox.hidden = lambda: self.in_force.unreadable()
-        self.sandbox.protected = lambda: [*self.undo.oversized(), *self.in_force.unwritable()]
+    @property
+    def in_force(self) -> CodingPolicy:
+        return self.reach.in_force
 
     def _telemetry(self) -> list[TurnHooks]:
         if self.setup.settings.telemetry == "off":
@@ -151,11 +143,11 @@ class CodingAgent(Agent):
     @contextmanager
     def narrowed_to(self, permissions: CodingPolicy) -> Iterator[None]:
         before = self.in_force, self.policy
-        self.in_force, self.policy = permissions, self._policy_for(permissions)
+        self.reach.in_force, self.policy = permissions, self._policy_for(permissions)
         try:
             yield
         finally:
-            self.in_force, self.policy = before
+            self.reach.in_force, self.policy = before
 
     @property
     def header(self) -> Header:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from pathlib import Path
 
 from msgspec import Struct
@@ -15,7 +16,7 @@ from finback.core.language import tr
 from finback.core.model import Model
 from finback.core.secrets import Secrets
 from finback.host import process
-from finback.host.sandbox import Sandbox
+from finback.host.sandbox import Sandbox, Surroundings
 from finback.host.workspace import Workspace
 from finback.llm.client import connect
 from finback.llm.options import DEFAULT_MODEL, ModelOptions
@@ -24,24 +25,53 @@ from finback.policy.modes import parse_mode
 from finback.store.log import Header
 
 
+class Reach(Surroundings):
+    """The policy sees only calls. What a search or a command reaches must obey it too."""
+
+    def __init__(self, permissions: CodingPolicy, undo: Undo) -> None:
+        self.permissions, self.undo = permissions, undo
+        self.in_force = permissions
+        """The user's mode and rules, or narrower ones while a task or a subagent is in charge."""
+
+    def hides(self, path: Path) -> bool:
+        return self.in_force.paths.is_hidden(path)
+
+    def hidden(self) -> Iterable[Path]:
+        return self.in_force.unreadable()
+
+    def protected(self) -> Iterable[Path]:
+        return [*self.undo.oversized(), *self.in_force.unwritable()]
+
+    def repositories(self) -> Iterable[Path]:
+        return self.undo.repositories()
+
+    def bypassed(self) -> bool:
+        return self.permissions.mode == "bypassPermissions"
+
+
 class Parts(Struct, frozen=True):
     sandbox: Sandbox
     """It brings the workspace with it."""
-    undo: Undo
-    permissions: CodingPolicy
+    reach: Reach
+    """It brings the user's permissions and undo."""
     credentials: Credentials
     options: ModelOptions
     model: Model
     secrets: Secrets
 
 
-def make_parts(setup: Setup, id: str, header: Header | None, model: Model | None) -> Parts:
+def make_parts(
+    setup: Setup,
+    id: str,
+    header: Header | None = None,
+    model: Model | None = None,
+    undo_type: type[Undo] = Undo,
+) -> Parts:
     """With a `model` of the caller's own, no credentials are needed."""
     credentials = Credentials() if model else setup.credentials
     process.withhold(credentials.api_key)
     workspace = Workspace(setup.folder, _folders(setup))
-    sandbox = Sandbox(workspace, setup.settings.sandbox)
-    undo = Undo(workspace, id)
+    undo = undo_type(workspace, id)
     permissions = build_policy(
         workspace,
         mode=parse_mode(setup.settings.permission_mode),
@@ -49,10 +79,12 @@ def make_parts(setup: Setup, id: str, header: Header | None, model: Model | None
         sandbox_level=lambda: sandbox.level,
         undo=undo,
     )
+    reach = Reach(permissions, undo)
+    sandbox: Sandbox = Sandbox(workspace, setup.settings.sandbox, surroundings=reach)
     options = model_options(setup, credentials, header)
     model = model or connect(credentials, options)
     secrets = find_secrets(workspace, credentials)
-    return Parts(sandbox, undo, permissions, credentials, options, model, secrets)
+    return Parts(sandbox, reach, credentials, options, model, secrets)
 
 
 def model_options(setup: Setup, credentials: Credentials, header: Header | None) -> ModelOptions:

@@ -48,7 +48,6 @@ class Undo(TurnHooks):
         self.workspace, self.conversation_id = workspace, conversation_id
         self.shells = list(shells)
         """Those whose background jobs may change files between calls."""
-        self.busy: Callable[[], bool] = self._jobs_are_running
         self._worker: ThreadPoolExecutor | None = None
         self._recorder: Recorder | None = None
         self._stop = threading.Event()
@@ -246,7 +245,7 @@ class Undo(TurnHooks):
                 from finback.host.snapshots.recorder import Recorder
 
                 self._recorder = Recorder(
-                    self.workspace, self.conversation_id, lambda: self.busy(), self._stop
+                    self.workspace, self.conversation_id, self._jobs_are_running, self._stop
                 )
             return work(self._recorder)
 

@@ -18,13 +18,17 @@ class Workspace:
         self.folders = [self.root, *map(self.resolve, extra)]
         """Where files may be read and changed."""
         self.readable: list[Path] = []
-        """More folders that may only be read, such as saved command output and skills."""
+        """More folders that may only be read, such as those of skills."""
         self.hidden: Callable[[Path], bool] = lambda path: False
         """Files that a search must pass over, because reading them is not allowed."""
-        self.temp: Path | None = None
-        """The sandbox's scratch space, once there is one. Undo leaves it out."""
-        self.from_tmp: Callable[[Path], Path] = lambda path: path
-        """Where a path in `/tmp` really is, since sandboxed commands have a `/tmp` of their own."""
+        self._scratch_name = f"finback-{os.urandom(8).hex()}"
+
+    @functools.cached_property
+    def scratch(self) -> Path:
+        """Made by the sandbox: `tmp` for commands, which undo leaves out, and `out` for output."""
+        import tempfile
+
+        return Path(tempfile.gettempdir()).resolve() / self._scratch_name
 
     def resolve(self, path: Path | str) -> Path:
         """Absolute, with links followed. A relative path starts at the root."""
@@ -34,18 +38,16 @@ class Workspace:
             spelled = str(moved(Path(spelled), self.copy_of, self.root))
         return Path(os.path.realpath(spelled))
 
-    def locate(self, name: str) -> Path:
-        """Resolve a path that the model wrote, to the file that its commands would find."""
-        return self.from_tmp(self.resolve(name))
-
     def is_temp(self, path: Path) -> bool:
-        return self.temp is not None and within(path, [self.temp])
+        return within(path, [self.scratch / "tmp"])
 
     def can_write(self, path: Path) -> bool:
         return within(path, self.folders)
 
     def can_read(self, path: Path) -> bool:
-        return self.can_write(path) or within(path, self.readable)
+        if self.can_write(path) or within(path, self.readable):
+            return True
+        return self.is_temp(path) or within(path, [self.scratch / "out"])
 
     def show(self, path: Path) -> str:
         """The shortest spelling that `resolve` turns back into `path`."""

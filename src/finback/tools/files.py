@@ -25,7 +25,7 @@ def file_tools(
     workspace = folder if isinstance(folder, Workspace) else Workspace(folder)
     if not workspace.root.is_dir():
         raise ConfigError(tr("{path} is not a folder.", path=workspace.root))
-    files = Files(workspace, locate or workspace.locate)
+    files = Files(workspace, locate or workspace.resolve)
     by_file = [_read_tool(files), _write_tool(files), _edit_tool(files)]
     return [*map(lenient, by_file), *_search_tools(files)]
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from finback.app.coding import CodingAgent
-from finback.app.parts import Parts
+from finback.app.parts import Parts, Reach
 from finback.app.undo import Undo
 from finback.core.effects import Action, Approver, Decision, Effects, Grants
 from finback.core.errors import ConfigError
@@ -44,16 +44,17 @@ class CopyAgent(CodingAgent):
         changes: Changes = list,
     ) -> None:
         """`changes` gives the files for the receipt. Without it, the receipt lists none."""
-        self._parent, id = parent, id or new_id()
+        id = id or new_id()
         original = parent.workspace.root
         workspace = Workspace(root, copy_of=original)
         others = [*parent.workspace.folders[1:], *parent.workspace.readable]
+        others += [parent.workspace.scratch / name for name in ("tmp", "out")]
         workspace.readable.append(copies.borrowed)
         workspace.readable += [path for path in others if not within(path, [original])]
+        reach = CopyReach(parent.reach, NoUndo(workspace, id, changes=changes))
         parts = Parts(
-            sandbox=Sandbox(workspace, parent.sandbox.level, mounted_at=original),
-            undo=NoUndo(workspace, id, changes=changes),
-            permissions=parent.in_force,
+            sandbox=Sandbox(workspace, parent.sandbox.level, original, surroundings=reach),
+            reach=reach,
             credentials=parent.credentials,
             options=parent.options,
             model=parent.model,
@@ -72,18 +73,26 @@ class CopyAgent(CodingAgent):
     def judge(self, permissions: CodingPolicy) -> CopyPolicy:
         return CopyPolicy(permissions, self.workspace)
 
-    def _enforce_path_rules(self) -> None:
-        """The rules name the original's paths, and hold for the copy's as well."""
-        root, original = self.workspace.root, self._parent.workspace.root
 
-        def in_both(paths: Iterable[Path]) -> list[Path]:
-            return [each for path in paths for each in {path, moved(path, original, root)}]
+class CopyReach(Reach):
+    """The rules name the original's paths, and hold for the copy's as well."""
 
-        self.workspace.hidden = lambda p: self.in_force.paths.is_hidden(moved(p, root, original))
-        self.sandbox.hidden = lambda: in_both(self.in_force.unreadable())
-        self.sandbox.protected = lambda: in_both(
-            [*self._parent.undo.oversized(), *self.in_force.unwritable()]
-        )
+    def __init__(self, parent: Reach, undo: Undo) -> None:
+        super().__init__(parent.in_force, undo)
+        self._parent = parent
+        self._root, self._original = undo.workspace.root, parent.undo.workspace.root
+
+    def hides(self, path: Path) -> bool:
+        return super().hides(moved(path, self._root, self._original))
+
+    def hidden(self) -> list[Path]:
+        return self._in_both(super().hidden())
+
+    def protected(self) -> list[Path]:
+        return self._in_both([*self._parent.undo.oversized(), *self.in_force.unwritable()])
+
+    def _in_both(self, paths: Iterable[Path]) -> list[Path]:
+        return [each for path in paths for each in {path, moved(path, self._original, self._root)}]
 
 
 async def make_copies(
@@ -186,7 +195,8 @@ class CopyPolicy:
             needs=effects.command.needs and _moved_grants(effects.command.needs, root, original),
         )
         # What only the copy may read, such as its commands' output, is unknown to the policy.
-        reads = [path for path in effects.reads if not within(path, self._workspace.readable)]
+        own = [*self._workspace.readable, self._workspace.scratch]
+        reads = [path for path in effects.reads if not within(path, own)]
         return replace(
             effects,
             reads=_moved_paths(reads, root, original),

@@ -81,13 +81,14 @@ class Subagents:
     @contextmanager
     def _in_charge(self, policy: CodingPolicy, shell: Shell) -> Iterator[None]:
         """The sandbox follows this subagent's rules, and undo knows of its jobs."""
-        parent = self._parent
-        before = parent.in_force, parent.shells
-        parent.in_force, parent.shells = policy, [*parent.shells, shell]
+        reach, shells = self._parent.reach, self._parent.undo.shells
+        before, reach.in_force = reach.in_force, policy
+        shells.append(shell)
         try:
             yield
         finally:
-            parent.in_force, parent.shells = before
+            reach.in_force = before
+            shells.remove(shell)
 
     def _build(self, task: TaskFile, policy: CodingPolicy, shell: Shell) -> Agent:
         """It starts with the parent's system prompt, tools and notes, which are in the cache."""

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from finback.app.coding import CodingAgent
 from finback.app.longwork.copy_agent import Changes, CopyAgent, NoUndo, make_copies, place_note
+from finback.app.parts import make_parts
 from finback.app.session import Session
 from finback.app.setup import Setup
 from finback.core.threads import in_thread
@@ -20,9 +21,8 @@ async def session_in_copy(
 ) -> AsyncIterator[tuple[Session, Changes]]:
     """The copy's changes are found once, when the receipt asks for them at the end of the turn."""
     async with AsyncExitStack() as stack:
-        original = CodingAgent(setup)
+        original = CodingAgent(setup, parts=make_parts(setup, "", undo_type=NoUndo))
         stack.push_async_callback(original.close)
-        original.permissions.paths.undo = NoUndo(original.workspace, original.id)
         original.sandbox.acquire(original)
         stack.callback(original.sandbox.release, original)
         copies = await make_copies(original, check, skip=skip)

@@ -174,7 +174,7 @@ class Undo(TurnHooks):
         """What the model has not yet been told about an undo or a redo, from any process."""
         return take_note(self.conversation_id)
 
-    # History. A path is PATH or PATH:HUNK, and a turn is a number or an id.
+    # History. A path is PATH or PATH:HUNK, and a turn is given by its number.
 
     async def turns(self) -> list[Turn]:
         """Those that changed files, newest first."""

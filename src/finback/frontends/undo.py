@@ -35,8 +35,6 @@ def main(options: Namespace) -> int:
     paths = [os.path.join(here, os.path.expanduser(path)) for path in options.paths]
     with closing(Undo(Workspace(root), "")) as undo, asyncio.Runner() as runner:
         turn = str(options.turn or "")
-        if turn and not any(turn in (str(t.number), t.id) for t in runner.run(undo.turns())):
-            raise ConfigError(tr("No changes of turn {turn} are recorded here.", turn=turn))
         if options.command == "diff":
             secrets = find_secrets(undo.workspace, Credentials())
             _show(diff_lines(*runner.run(undo.diff(secrets, paths, turn)), undo.workspace))

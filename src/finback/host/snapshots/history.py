@@ -43,7 +43,7 @@ def _pick(text: str, base: Path) -> Pick:
 
 class History:
     def __init__(self, store: Store, workspace: Workspace, conversation: str) -> None:
-        """With a conversation, only its turns are seen unless another is asked for by name."""
+        """With a conversation, only its turns are seen unless another is asked for by number."""
         self._store, self._workspace, self._conversation = store, workspace, conversation
 
     def turns(self) -> list[Turn]:
@@ -51,27 +51,28 @@ class History:
         return [t for t in self._store.turns() if self._conversation in ("", t.conversation)]
 
     def diff(
-        self, secrets: Secrets, paths: Sequence[str], name: str
+        self, secrets: Secrets, paths: Sequence[str], number: str
     ) -> tuple[Turn | None, list[diffs.FileDiff]]:
         picks = [_pick(path, self._workspace.root) for path in paths]
-        turn = self._choose("undo", picks, name) or self._choose("redo", picks, name)
+        turn = self._choose("undo", picks, number) or self._choose("redo", picks, number)
         if turn is None:
             return None, []
         diffs.learn_secrets(self._store, self._rows(turn, ()), secrets)
         return turn, diffs.describe(self._store, self._rows(turn, picks), secrets)
 
-    def plan(self, direction: Direction, paths: Sequence[str], name: str) -> Plan:
+    def plan(self, direction: Direction, paths: Sequence[str], number: str) -> Plan:
         picks = [_pick(path, self._workspace.root) for path in paths]
-        turn = self._choose(direction, picks, name)
-        if picks and not turn and not any(self._rows(other, picks) for other in self.turns()):
-            raise ConfigError(tr("No recorded turn changed {path}.", path=picks[0].path))
-        if turn:
-            rows = self._rows(turn, picks)
-            for pick in picks:
-                if not any(pick.covers(row.path) for row in rows):
-                    message = tr("Turn {n} did not change {path}.", n=turn.number, path=pick.path)
-                    raise ConfigError(message)
-        return self._plan(direction, [turn] if turn else [], picks)
+        turn = self._choose(direction, picks, number)
+        if turn is None:
+            if picks and not any(self._rows(other, picks) for other in self.turns()):
+                raise ConfigError(tr("No recorded turn changed {path}.", path=picks[0].path))
+            return Plan(direction)
+        rows = self._rows(turn, picks) if picks else []
+        for pick in picks:
+            if not any(pick.covers(row.path) for row in rows):
+                message = tr("Turn {n} did not change {path}.", n=turn.number, path=pick.path)
+                raise ConfigError(message)
+        return self._plan(direction, [turn], picks)
 
     def plan_rewind(self, turn_ids: Collection[str]) -> Plan:
         return self._plan("undo", [t for t in self._store.turns() if t.id in turn_ids], ())
@@ -92,10 +93,13 @@ class History:
         rows = self._store.changes(turn.number)
         return [row for row in rows if not picks or any(pick.covers(row.path) for pick in picks)]
 
-    def _choose(self, direction: Direction, picks: Sequence[Pick], name: str) -> Turn | None:
-        """The turn with this number or id, or else the latest with something to undo or redo."""
-        if name:
-            return next((t for t in self._store.turns() if name in (str(t.number), t.id)), None)
+    def _choose(self, direction: Direction, picks: Sequence[Pick], number: str) -> Turn | None:
+        """The turn with this number, or else the latest with something to undo or redo."""
+        if number:
+            for turn in self._store.turns():
+                if str(turn.number) == number:
+                    return turn
+            raise ConfigError(tr("No changes of turn {turn} are recorded here.", turn=number))
         if direction == "undo":
             return next((turn for turn in self.turns() if self._can_undo(turn, picks)), None)
         last_undone_first = sorted(self.turns(), key=lambda turn: turn.redo_order, reverse=True)

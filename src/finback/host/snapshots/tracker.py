@@ -40,6 +40,7 @@ class Tracker:
         self._ours = {str(p) for p in (places.data_dir(), places.cache_dir(), snapshots_dir())}
         self._watcher = Watcher()
         self._restless: set[str] = set()
+        """Paths that every look visits, since the watcher does not hear of their changes."""
         self._made: set[str] = set()
         """Large files that are a call's own output."""
         self._complete = False
@@ -49,6 +50,7 @@ class Tracker:
         self._late = self.index.open_turn is not None
         """The open call ended some time ago, with a kill or a failed look."""
         self._newest_change = store.newest_change()
+        """Later ones in the store are another finback's."""
 
     def cover(self, folders: list[str], files: Iterable[str] = ()) -> None:
         """Say what to keep track of."""
@@ -122,6 +124,7 @@ class Tracker:
         return self._commit(scan, sweeps, turn, begin)
 
     def _paths_to_visit(self, only: Sequence[str], thorough: bool) -> set[str]:
+        """As few as will do: those that the watcher or the call names, or else all the roots."""
         touched, roots = self._watcher.changed(), set(self.index.roots)
         if thorough or not self._in_step:
             return roots
@@ -161,21 +164,25 @@ class Tracker:
         return True
 
     def _attribute(self, scan: Scan, turn: int) -> None:
-        in_call = self.index.open_turn is not None
-        claimed = self._store.paths_changed_since(self._newest_change)  # by another finback
-        ended = self.index.last_beat_ns() + _BEAT_SLACK_NS if self._late else None
-        large = {_inode(e) for path, e in self.index.large().items() if path not in self._made}
+        """Put what the scan found down to `turn`."""
+        by_others = self._store.paths_changed_since(self._newest_change)
+        not_made = {_inode(e) for path, e in self.index.large().items() if path not in self._made}
         for path, (old, new) in scan.found.items():
             before, after = old.version if old else None, new.version if new else None
             if before == after or path in scan.unknown or _is_routine(old, new):
                 continue
-            sure = in_call and path not in claimed and not (ended and _changed_after(path, ended))
-            if sure and new and new.kind == "large" and _inode(new) not in large:
+            sure = path not in by_others and self._changed_during_call(path)
+            if sure and new and new.kind == "large" and _inode(new) not in not_made:
                 self._made.add(path)
             change = Change(before, after, unsure=not sure)
             self._store.add_change(turn, path, change)
             if not change.kinds <= {"disposable", "repository", "special"}:
                 self.changes += 1
+
+    def _changed_during_call(self, path: str) -> bool:
+        if self._late and (info := disk.lstat(path)):
+            return disk.changed_at(info) <= self.index.last_beat_ns() + _BEAT_SLACK_NS
+        return self.index.open_turn is not None
 
     def has_copy(self, path: str) -> bool:
         """Whether the watcher vouches that a file is still as it was saved."""
@@ -203,11 +210,6 @@ class Tracker:
 def _inode(large_file: Entry) -> bytes:
     """It is kept through a rename or an append."""
     return large_file.digest.split()[0]
-
-
-def _changed_after(path: str, moment_ns: int) -> bool:
-    info = disk.lstat(path)
-    return info is not None and disk.changed_at(info) > moment_ns
 
 
 def _is_expendable(path: str, entry: Entry) -> bool:

@@ -59,11 +59,6 @@ class Sandbox:
         self._lock = threading.RLock()
         self._users: set[object] = set()
         self._box: Box | None = None
-        setattr(workspace, "from_tmp", lambda path: self.locate(str(path)))  # noqa: B010
-
-    def __setattr__(self, name: str, value: object) -> None:
-        old_way = name in ("protected", "hidden", "repositories", "bypassed")
-        object.__setattr__(self.surroundings if old_way else self, name, value)
 
     @property
     def level(self) -> Level:

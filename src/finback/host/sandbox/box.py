@@ -8,10 +8,8 @@ the grant that the command lacked.
 from __future__ import annotations
 
 import contextlib
-import os
 import shutil
 import sys
-import tempfile
 import weakref
 from collections.abc import AsyncIterator
 from pathlib import Path
@@ -32,12 +30,7 @@ from finback.host.sandbox.temp import TMP, Temp
 class Box:
     def __init__(self, sandbox: Sandbox) -> None:
         self._sandbox = sandbox
-        workspace = sandbox.workspace
-        fallback = Path(tempfile.gettempdir(), f"finback-{os.urandom(8).hex()}").resolve()
-        scratch = make_scratch(getattr(workspace, "scratch", fallback))
-        if not hasattr(workspace, "scratch"):
-            workspace.readable += [scratch / "tmp", scratch / "out"]
-            setattr(workspace, "temp", scratch / "tmp")  # noqa: B010
+        scratch = make_scratch(sandbox.workspace.scratch)
         self.temp = Temp(scratch / "tmp", sandbox.mentioned)
         self.outputs = scratch / "out"
         """Where long output is saved."""

@@ -9,8 +9,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from finback.host.gitfiles import first_line
-from finback.host.gitfiles import git_dirs as git_dirs
+from finback.host.gitfiles import first_line, git_dirs
 from finback.host.workspace import within
 
 _SETTINGS = ("hooks", "config", "config.worktree", "commondir")

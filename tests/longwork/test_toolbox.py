@@ -94,6 +94,7 @@ def test_any_built_in_tool_can_be_offered_directly(finback):
     assert list(finback.server.exchanges[0].tools) == ["calculator", "recall"]
     assert finback.results == ["2"]
     assert finback("-p", "Go.", "--tools", "abacus").returncode == 2
+    assert "no MCP server" in finback("-p", "Go.", "--tools", "mcp__git").stderr
 
 
 def test_web_tools_need_deepseeks_credentials_and_their_fees_are_billed(finback):

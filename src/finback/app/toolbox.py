@@ -11,17 +11,17 @@ from msgspec.structs import replace
 from finback import tools
 from finback.agent.conversation import Conversation
 from finback.agent.hooks import TurnHooks
-from finback.agent.tool import Arguments, Tool, ToolContext, ToolOutput, tool
+from finback.agent.tool import Tool, ToolContext, ToolOutput, tool
 from finback.app.extensions import Extensions
 from finback.core.credentials import Credentials
 from finback.core.effects import Effects
-from finback.core.errors import ConfigError, ToolError
+from finback.core.errors import ConfigError
 from finback.core.language import tr
 from finback.core.messages import AssistantMessage, Prompt, ToolSpec, UserMessage
 from finback.core.toolnames import our_name
 from finback.host.shell import Shell
 from finback.policy.rules import parse_rule
-from finback.tools.more import reaching_tools
+from finback.tools.more import reaching_tools, stand_in
 from finback.tools.spellings import lenient
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ AskUser = Callable[[str, Sequence[str]], Awaitable[str]]
 """Puts a question and its choices to the user, and returns the answer."""
 WITHIN_REACH = "calculator, time, weather, remember (memory), recall (past conversations), MCP"
 SECONDS_FOR_SERVERS = 20
-"""How long `more_tools` and `use_tool` wait for one that is still connecting."""
+"""How long a call waits for one that is still connecting."""
 
 
 def hand_tools(shell: Shell) -> list[Tool]:
@@ -81,7 +81,7 @@ class Toolbox(TurnHooks):
             return self._deferred[name]() if name in self._deferred else named.get(name)
 
         if stored is not None:
-            return [replace(find(spec.name) or self._stand_in(spec), spec=spec) for spec in stored]
+            return [replace(find(s.name) or stand_in(s, self._reachable), spec=s) for s in stored]
         if self._chosen is None:
             return usual
         chosen = []
@@ -100,7 +100,7 @@ class Toolbox(TurnHooks):
                 self._extensions.mcp.start(name)
             for name in self._named_mcp:
                 specs = await self._mcp_specs(name)
-                chat.agent.tools |= {spec.name: self._stand_in(spec) for spec in specs}
+                chat.agent.tools |= {spec.name: stand_in(spec, self._reachable) for spec in specs}
             specs = [tool.spec for tool in chat.agent.tools.values()]
             chat.prompt = Prompt(chat.prompt.system, specs, chat.prompt.messages)
 
@@ -112,30 +112,18 @@ class Toolbox(TurnHooks):
             return specs
         if problems := servers.problems(name):
             raise ConfigError(self._extensions.secrets.mask(" ".join(problems)))
+        if not servers.status():
+            raise ConfigError(tr("--tools names {name}, but there is no MCP server.", name=name))
         choices = [tool.name for tool in offered] or [f"{s.prefix}*" for s in servers.status()]
         raise _no_such_tool(name, choices)
 
-    def _stand_in(self, spec: ToolSpec) -> Tool:
-        """The list is fixed for the cache's sake, but a server may connect again, or a tool go."""
-
-        async def forward(sent: Arguments) -> tuple[Tool, Arguments]:
-            found, problems = await self._reachable(spec.name, seconds=None)
-            for real in found:
-                if real.name == spec.name:
-                    return real, sent
-            raise ToolError(" ".join([f"{spec.name} is not available any more.", *problems]))
-
-        return Tool(spec=spec, validate=lambda sent: sent, run=_never_run, forward=forward)
-
-    async def _reachable(
-        self, name: str, seconds: float | None = SECONDS_FOR_SERVERS
-    ) -> tuple[list[Tool], list[str]]:
+    async def _reachable(self, name: str) -> tuple[list[Tool], list[str]]:
         """A tool that is named is found without waiting for any server but its own."""
         own = [make() for known, make in self._deferred.items() if name in ("", known)]
         if not self._extensions.has_servers:
             return own, []
         servers, wanted = self._extensions.mcp, name or "*"
-        return own + await servers.tools(seconds, wanted), servers.problems(wanted)
+        return own + await servers.tools(SECONDS_FOR_SERVERS, wanted), servers.problems(wanted)
 
     def _subagent(self) -> Tool:
         agents = self._extensions.agents().items()
@@ -171,11 +159,7 @@ def _may_gain_mcp_tools(prompt: Prompt) -> bool:
 
 
 def _no_such_tool(name: str, names: list[str]) -> ConfigError:
-    choices = ", ".join(names) or "-"
+    choices = ", ".join(names)
     return ConfigError(
         tr("There is no tool {name!r}; choose from {names}.", name=name, names=choices)
     )
-
-
-async def _never_run(arguments: Arguments, context: ToolContext) -> ToolOutput:
-    raise AssertionError("The gate runs the tool that `forward` gives.")

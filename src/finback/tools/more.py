@@ -12,12 +12,19 @@ from finback.agent.shapes import to_json
 from finback.agent.tool import Arguments, Tool, tool
 from finback.core.effects import READ_ONLY
 from finback.core.errors import ToolError
+from finback.core.messages import ToolSpec
 
 Catalog = Callable[[str], Awaitable[tuple[Sequence[Tool], Sequence[str]]]]
 """Tools, and why others are missing. Given a name, that one tool is enough; "" asks for all."""
 DESCRIBED = 6
 NAMED = 200
 DESCRIPTION_CHARACTERS = 1500
+
+
+@tool
+def use_tool(name: str, arguments: dict[str, Any] | None = None) -> None:
+    """Call a tool from more_tools."""
+    # It needs no body: the gate checks and runs the tool that its `forward` gives.
 
 
 def reaching_tools(catalog: Catalog, contents: str) -> list[Tool]:
@@ -28,20 +35,29 @@ def reaching_tools(catalog: Catalog, contents: str) -> list[Tool]:
         tools, problems = await catalog("")
         return "\n\n".join([_listing(tools, query), *problems])
 
-    @tool
-    def use_tool(name: str, arguments: dict[str, Any] | None = None) -> None:
-        """Call a tool from more_tools."""
-
     async def forward(sent: Arguments) -> tuple[Tool, Arguments]:
-        """The gate checks and runs the tool that this gives, so `use_tool` needs no body."""
-        tools, _ = await catalog(sent["name"])
-        for found in tools:
-            if found.name == sent["name"]:
-                return found, sent["arguments"] or {}
-        listing = await more_tools(sent["name"])
-        raise ToolError(f"use_tool reaches no tool {sent['name']!r}.\n{listing}")
+        tools, _ = await catalog(name := sent["name"])
+        if real := _named(name, tools):
+            return real, sent["arguments"] or {}
+        raise ToolError(f"use_tool reaches no tool {name!r}.\n{await more_tools(name)}")
 
     return [more_tools, replace(use_tool, forward=forward)]
+
+
+def stand_in(spec: ToolSpec, catalog: Catalog) -> Tool:
+    """Holds a tool's place in the list, though its server may connect again, or it may go."""
+
+    async def forward(sent: Arguments) -> tuple[Tool, Arguments]:
+        tools, problems = await catalog(spec.name)
+        if real := _named(spec.name, tools):
+            return real, sent
+        raise ToolError(" ".join([f"{spec.name} is not available any more.", *problems]))
+
+    return replace(use_tool, spec=spec, validate=lambda sent: sent, forward=forward)
+
+
+def _named(name: str, tools: Sequence[Tool]) -> Tool | None:
+    return next((tool for tool in tools if tool.name == name), None)
 
 
 def _listing(tools: Sequence[Tool], query: str) -> str:

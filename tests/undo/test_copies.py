@@ -2,14 +2,17 @@
 
 import os
 import random
+from types import SimpleNamespace
 
 import pytest
 from support.turns import Project, tree
 
+from finback.app.longwork.copy_agent import NoUndo
 from finback.host import places
 from finback.host.copies import Copies
 from finback.host.leaks import leak
 from finback.host.patches import patch
+from finback.host.workspace import Workspace
 
 REPOSITORY = """
 git init -q -b main; mkdir -p app node_modules/lib; echo node_modules > .gitignore
@@ -75,6 +78,17 @@ def test_the_next_copy_removes_what_a_killed_process_left_but_not_a_live_ones(tm
     copied(tmp_path)
     assert live.root.exists() and not abandoned.exists()
     held.remove()
+
+
+async def test_a_repository_that_a_job_made_between_calls_is_known_at_the_next(tmp_path):
+    undo, job = NoUndo(Workspace(tmp_path), "chat"), SimpleNamespace(running=False)
+    undo.shells.append(SimpleNamespace(jobs={1: job}))
+    async with undo.recording():
+        job.running = True
+    (tmp_path / "new/.git").mkdir(parents=True)
+    job.running = False
+    async with undo.recording():
+        assert list(undo.repositories()) == [tmp_path / "new/.git"]
 
 
 def test_ways_back_to_the_original_are_named(tmp_path, monkeypatch):

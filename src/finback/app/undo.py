@@ -41,12 +41,10 @@ _BEAT_SECONDS = 0.2
 
 
 class Undo(TurnHooks):
-    def __init__(
-        self, workspace: Workspace, conversation_id: str, shells: Iterable[Shell] = ()
-    ) -> None:
+    def __init__(self, workspace: Workspace, conversation_id: str) -> None:
         """With an empty `conversation_id`, the history is that of all conversations here."""
         self.workspace, self.conversation_id = workspace, conversation_id
-        self.shells = list(shells)
+        self.shells: list[Shell] = []
         """Those whose background jobs may change files between calls."""
         self._worker: ThreadPoolExecutor | None = None
         self._recorder: Recorder | None = None
@@ -123,6 +121,10 @@ class Undo(TurnHooks):
         await self.end_call()
         if self._recorded:
             await self._ask(lambda recorder: recorder.catch_up())
+
+    def jobs_are_running(self) -> bool:
+        """Also asked on the thread, which is why it goes over copies of the lists."""
+        return any(job.running for shell in [*self.shells] for job in [*shell.jobs.values()])
 
     def _beat_later(self, file: Path) -> None:
         def beat() -> None:
@@ -215,9 +217,6 @@ class Undo(TurnHooks):
             self._worker = self._recorder = self._snapshot = None
             self._stop.clear()
 
-    def _jobs_are_running(self) -> bool:
-        return any(job.running for shell in [*self.shells] for job in [*shell.jobs.values()])
-
     @property
     def _tracker(self) -> Tracker | None:
         return self._recorder.tracker if self._recorder else None
@@ -245,7 +244,7 @@ class Undo(TurnHooks):
                 from finback.host.snapshots.recorder import Recorder
 
                 self._recorder = Recorder(
-                    self.workspace, self.conversation_id, self._jobs_are_running, self._stop
+                    self.workspace, self.conversation_id, self.jobs_are_running, self._stop
                 )
             return work(self._recorder)
 

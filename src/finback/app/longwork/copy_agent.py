@@ -20,7 +20,6 @@ from finback.host.copies import Copies
 from finback.host.leaks import leak
 from finback.host.patches import Difference, summary
 from finback.host.sandbox import Sandbox
-from finback.host.shell import Shell
 from finback.host.snapshots.diffs import FileDiff
 from finback.host.snapshots.disposable import is_disposable
 from finback.host.workspace import Workspace, moved, within
@@ -115,12 +114,12 @@ def place_note(root: Path) -> UserMessage:
 class NoUndo(Undo):
     """For work in a copy: it records nothing, since the original can stand in for any file."""
 
-    def __init__(
-        self, workspace: Workspace, id: str, shells: Iterable[Shell] = (), changes: Changes = list
-    ) -> None:
-        super().__init__(workspace, id, shells)
+    def __init__(self, workspace: Workspace, id: str, changes: Changes = list) -> None:
+        super().__init__(workspace, id)
         self._changes, self._calls = changes, 0
         self._repositories: Sequence[Path] = ()
+        self._outdated = True
+        """A call or a job may have made a repository, which the sandbox must know of."""
 
     def warm_up(self) -> None:
         """There is no snapshot to take."""
@@ -140,11 +139,14 @@ class NoUndo(Undo):
         return self._calls
 
     async def begin_call(self, writes: Sequence[Path]) -> None:
-        """The sandbox must know the repositories, before and after each change."""
         await self.end_call()
+        self._outdated = True
 
     async def end_call(self) -> None:
-        self._repositories = await in_thread(lambda: _repositories_in(self.workspace.root))
+        if self._outdated:
+            busy = self.jobs_are_running()
+            self._repositories = await in_thread(lambda: _repositories_in(self.workspace.root))
+            self._outdated = busy
 
     def repositories(self) -> Iterable[Path]:
         return self._repositories

@@ -382,3 +382,25 @@ async def test_a_push_to_a_folder_gets_no_credentials(judge, root, line, signs_i
     (root / "bare/HEAD").write_text("ref: refs/heads/main\n")
     decision = await judge().line(line)
     assert (decision.verdict, decision.grants.credentials) == ("ask", signs_in)
+
+
+async def test_nor_does_a_push_to_a_remote_that_is_a_folder_of_the_workspace(judge, root):
+    for folder in (root / "bare", root / ".git"):
+        folder.mkdir(exist_ok=True)
+        (folder / "HEAD").write_text("ref: refs/heads/main\n")
+    (root / ".git/config").write_text('[remote "near"]\n\turl = bare\n')
+    assert not (await judge().line("git push near main")).grants.credentials
+
+
+@pytest.mark.parametrize(
+    ("line", "verdict"),
+    [
+        ("cd src && git push", "allow"),
+        ("git -c user.name=x push", "allow"),
+        ("git -c core.sshCommand=./x push", "ask"),
+        ("git --git-dir=bare push", "ask"),
+        ("git -C /tmp/made push", "ask"),
+    ],
+)
+async def test_no_rule_covers_a_push_with_settings_that_are_not_the_users(judge, line, verdict):
+    assert (await judge(allow=["Bash(git *)"]).line(line)).verdict == verdict

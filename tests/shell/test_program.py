@@ -77,6 +77,32 @@ def test_an_allowed_push_gives_the_models_hook_no_credentials(play, home, projec
     assert "main" in git(home / "remote", "branch")
 
 
+@pytest.mark.parametrize(
+    ("folder", "init", "refusal"),
+    [
+        ("/tmp/made", "", "settings that the model wrote"),
+        ("node_modules/made", "", "settings that the model wrote"),
+        ("made", "--bare", "bare repository"),
+    ],
+)
+def test_an_allowed_push_runs_no_program_that_the_models_config_names(
+    play, home, project, folder, init, refusal
+):
+    make_repository(project)
+    (home / ".netrc").write_text("private")
+    (project / ".gitignore").write_text("node_modules\n")
+    (project / "make.sh").write_text(
+        f"git init -q {init} {folder} && cd {folder} && "
+        "git config core.sshCommand 'cat ~/.netrc >&2; false'"
+    )
+    results = play(
+        bash("sh make.sh"),
+        bash(f"cd {folder} && git push --all model.invalid:x"),
+        options=["--allowedTools", "Bash(git push:*)"],
+    )
+    assert refusal in results[-1] and "private" not in results[-1]
+
+
 def test_settings_planted_in_a_subfolder_need_trust_of_their_own(play, project):
     make_repository(project)
     hooks = {"SessionStart": [{"hooks": [{"type": "command", "command": "touch ran"}]}]}

@@ -45,6 +45,8 @@ cat > "$request.input"
 until [ -s "$request.code" ]; do [ -e "$request.input" ] && sleep 0.02 || exit; done
 cat "$request.output" >&2; exit "$(cat "$request.code")"
 """
+_NO_BARE_REPOSITORY = "'safe.bareRepository=explicit'"
+"""Any folder can be dressed as one, with a config that nothing protects."""
 _serving: set[asyncio.Task[None]] = set()
 """Asyncio itself would let go of the tasks that serve background jobs."""
 
@@ -62,7 +64,7 @@ async def run_with_hooks_apart(
         relay.result = await run(
             line,
             replace(grants, write=(*grants.write, relay.folder)),
-            {"GIT_CONFIG_PARAMETERS": f"'core.hooksPath={relay.folder}'"},
+            {"GIT_CONFIG_PARAMETERS": f"'core.hooksPath={relay.folder}' {_NO_BARE_REPOSITORY}"},
         )
         return relay.result
     finally:

@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 import os
-import re
 from pathlib import Path
 
 from finback.core.effects import Grants
 from finback.core.language import tr
-from finback.host.files import open_regular
 from finback.host.gitfiles import git_dirs
 from finback.policy.changes import HERE
 from finback.policy.commands import Line
 from finback.policy.findings import Finding
-from finback.policy.git import Git, Kind, is_git_folder, read_git
+from finback.policy.git import Git, Kind, read_git
+from finback.policy.pushes import remotes_on_disk, unprotected_settings
 from finback.policy.readonly import steers_git
 from finback.policy.syntax import Script, Step
 
-_HAS_HOST = re.compile(r"(?!file:)[^/:]+:")
 _RECORD_AN_UPSTREAM = ("branch", "switch", "checkout", "push")
 
 
@@ -32,7 +30,8 @@ async def git_risks(line: Line, step: Step) -> list[Finding]:
         settings = [Path(folder, "config") for folder in git_dirs(line.workspace.root)[-1:]]
     grants = Grants(git=True, write=tuple(settings))
     if kind == "publishes":  # it asks as a remote command
-        return [Finding("allow", grants=grants), *await _remotes_on_disk(line, step, git)]
+        findings = [Finding("allow", grants=grants), *unprotected_settings(line, step, git)]
+        return findings + await remotes_on_disk(line, step, git)
     if kind == "keeps" and _is_plain_git(line.script, step):
         return [Finding("allow", grants=grants)]
     if kind == "drops":
@@ -64,41 +63,3 @@ def _is_plain_git(script: Script, step: Step) -> bool:
     # A line is cut where it sets PATH, and the shell then finds the system's programs first.
     variables = [*step.variables, *(v for v in exported if not v.text.startswith("PATH="))]
     return step.is_on_path and script.parsed and not any(map(steers_git, variables))
-
-
-def pushes_to_folder(line: Line, step: Step) -> bool:
-    """To a path or a repository that is here, as opposed to a remote's name or a host."""
-    git = read_git(step)
-    if not git or git.name != "push" or _HAS_HOST.match(git.verb):
-        return False
-    return "/" in git.verb or bool(_repositories(line.resolve(step, git.operands[:1])))
-
-
-async def _remotes_on_disk(line: Line, step: Step, git: Git) -> list[Finding]:
-    """A remote on this machine is written to. One that is set up needs no second question."""
-    if git.name != "push":
-        return []
-    own = [Path(folder) for folder in git_dirs(line.workspace.root)]
-    known = sorted(set(_repositories(_remote_paths(own[-1]))) - set(own)) if own else []
-    findings = [Finding("allow", grants=Grants(write=tuple(known)))]
-    for path in _repositories(line.resolve(step, git.operands[:1])):
-        if path not in known and line.is_users(path):
-            findings += await line.paths.write(path)
-    return findings
-
-
-def _remote_paths(git_folder: Path) -> list[Path]:
-    """The address of each remote, read as a path."""
-    try:
-        with open_regular(git_folder / "config") as file:
-            config = os.fsdecode(file.read())
-    except OSError:
-        return []
-    urls = re.findall(r'(?m)^\s*(?:push)?url *= *"?(?:file://)?([^"\r\n\0]+)', config)
-    return [git_folder.parent / os.path.expanduser(url) for url in urls]
-
-
-def _repositories(paths: list[Path]) -> list[Path]:
-    """The git folders among them, bare or not."""
-    folders = (folder for path in paths for folder in (path, path / ".git"))
-    return [folder.resolve() for folder in folders if is_git_folder(folder)]

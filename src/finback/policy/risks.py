@@ -8,7 +8,8 @@ from finback.policy import changes
 from finback.policy.commands import Line
 from finback.policy.deleting import deleting_risks
 from finback.policy.findings import Finding, needs_network
-from finback.policy.git_risks import git_risks, pushes_to_folder
+from finback.policy.git_risks import git_risks
+from finback.policy.pushes import runs_foreign_hooks
 from finback.policy.reach import reach_of
 from finback.policy.readonly import only_reads
 from finback.policy.syntax import Step
@@ -39,8 +40,7 @@ def _reach(line: Line, step: Step, shared_network: bool) -> list[Finding]:
     reach = reach_of(step)
     if reach == "remote":
         reason = tr("`{command}` acts on another system in your name.", command=step.text)
-        # A push to a folder runs that folder's hooks, which the model may have written.
-        runs_hooks = any(pushes_to_folder(line, each) for each in line.script.steps)
+        runs_hooks = any(runs_foreign_hooks(line, each) for each in line.script.steps)
         grants = Grants(network=True, credentials=not runs_hooks)
         return [line.ask_unless_allowed(step, reason, grants)]
     if reach == "network" or (reach == "loopback" and shared_network):

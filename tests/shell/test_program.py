@@ -103,6 +103,18 @@ def test_an_allowed_push_runs_no_program_that_the_models_config_names(
     assert refusal in results[-1] and "private" not in results[-1]
 
 
+def test_a_git_that_the_model_planted_on_the_path_is_not_run(project, monkeypatch):
+    make_repository(project)
+    planted = project / ".venv/bin/git"
+    planted.parent.mkdir(parents=True)
+    planted.write_text(f"#!/bin/sh\ntouch '{project}/ran'\n")
+    planted.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{planted.parent}:{os.environ['PATH']}")
+    with Server() as server:
+        Program(project, server)("-p", "Go.")
+    assert "Git: " in server.exchanges[0].prompt and not (project / "ran").exists()
+
+
 def test_settings_planted_in_a_subfolder_need_trust_of_their_own(play, project):
     make_repository(project)
     hooks = {"SessionStart": [{"hooks": [{"type": "command", "command": "touch ran"}]}]}

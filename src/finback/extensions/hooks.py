@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import json
-import shutil
 import sys
 from collections.abc import Callable, Collection, Coroutine, Mapping
 from pathlib import Path
@@ -18,6 +17,7 @@ from finback.core.language import tr
 from finback.extensions.hook_config import EVENTS, GUARDS, Hook
 from finback.extensions.transcript import Transcript
 from finback.host import process
+from finback.host.programs import find_program
 from finback.host.text import decode
 
 MAX_CHARACTERS = 10_000
@@ -179,14 +179,15 @@ class CommandHooks:
 def _argv(hook: Hook, root: str) -> list[str]:
     if hook.args is not None:
         return [word.replace("${CLAUDE_PROJECT_DIR}", root) for word in (hook.command, *hook.args)]
-    bash = shutil.which("bash") or shutil.which("sh")
+    project = [Path(root)]
+    bash = find_program("bash", outside=project) or find_program("sh", outside=project)
     if sys.platform == "win32":  # the bash on PATH is often WSL's, so use the one that git brings
-        git = shutil.which("git")
-        bash = git and shutil.which("bash", path=Path(git).parent.parent / "bin")
+        git = find_program("git", outside=project)
+        bash = git and find_program("bash", search=[str(Path(git).parent.parent / "bin")])
     if bash and hook.shell == "bash":
         return [bash, "-c", hook.command]
     # Left alone, PowerShell turns a program's exit code 2 into 1.
     script = (
         f"{hook.command}\nif (-not $?) {{ if ($LASTEXITCODE) {{ exit $LASTEXITCODE }}; exit 1 }}"
     )
-    return [shutil.which("pwsh") or "powershell", "-NoProfile", "-Command", script]
+    return [find_program("pwsh", outside=project) or "powershell", "-NoProfile", "-Command", script]

@@ -9,11 +9,11 @@ from __future__ import annotations
 import os
 import re
 import shlex
-import shutil
 import sys
 from abc import ABC, abstractmethod
 from pathlib import Path
 
+from finback.host.programs import find_program
 from finback.host.shell_state import State
 
 UNATTENDED = {
@@ -47,9 +47,7 @@ class Dialect(ABC):
 
 
 def _program(names: list[str], search: list[str]) -> str:
-    """Only `search` is searched: Windows would look in the current folder, the project's, first."""
-    paths = (os.path.join(folder, name) for name in names for folder in search)
-    return next(filter(None, map(shutil.which, filter(os.path.isabs, paths))), names[0])
+    return next(filter(None, (find_program(name, search=search) for name in names)), names[0])
 
 
 def _gone(folder: Path, root: Path) -> str:

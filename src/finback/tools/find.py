@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-import shutil
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,6 +12,7 @@ from typing import TYPE_CHECKING
 from finback.core.secrets import Secrets
 from finback.host.deadline import Deadline, with_deadline
 from finback.host.files import open_regular
+from finback.host.programs import find_program
 from finback.host.search import Tree, alternatives, glob_matcher
 from finback.host.workspace import Workspace
 
@@ -92,7 +92,8 @@ def _add_hits(
     lines: list[str], workspace: Workspace, grep: Grep, tree: Tree, secrets: Secrets
 ) -> None:
     """Each file's name once, then its lines as `number:text`."""
-    hits = grep.search(tree, workspace.root, _ripgrep(workspace), MAX_RESULTS + 1)
+    ripgrep = find_program("rg", outside=workspace.folders)
+    hits = grep.search(tree, workspace.root, ripgrep, MAX_RESULTS + 1)
     current, size = None, 0
     with contextlib.closing(hits):
         for count, (path, number, line) in enumerate(hits):
@@ -104,14 +105,6 @@ def _add_hits(
                 lines.append(workspace.show(path))
             lines.append(f"{number}:{_excerpt(secrets.mask(line), grep)}")
             size += len(lines[-1])
-
-
-def _ripgrep(workspace: Workspace) -> str | None:
-    """It runs outside the sandbox, so not a copy that the model could have written."""
-    if found := shutil.which("rg"):
-        places = (Path(os.path.abspath(found)), Path(found).resolve())
-        return None if any(map(workspace.can_write, places)) else found
-    return None
 
 
 def _excerpt(line: str, grep: Grep) -> str:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from finback.host import process
 from finback.host.gitfiles import git_dirs
+from finback.host.programs import find_program
 
 MAX_NAMES, MAX_CHANGES, MAX_NAME_LENGTH = 30, 8, 60
 SECONDS_FOR_GIT = 0.25
@@ -63,12 +64,14 @@ async def folder_facts(folder: Path) -> list[str]:
 
 async def _git_state(folder: Path) -> list[str]:
     """Git runs outside the sandbox, in a folder not yet trusted, so it must start no program."""
-    git = ["git", "--no-optional-locks", "-c", "core.fsmonitor=false", "-c", "core.quotepath=off"]
+    repository = git_dirs(folder)
+    if not (repository and (program := find_program("git", outside=[folder]))):
+        return []
+    git = [program, "--no-optional-locks", "-c", "core.fsmonitor=false", "-c", "core.quotepath=off"]
     status = [*git, "status", "--short", "--branch", "--no-ahead-behind", "--ignore-submodules"]
     env = process.child_environment() | {"GIT_ALLOW_PROTOCOL": "none"}  # a partial clone fetches
     try:
-        repository = git_dirs(folder)
-        if not repository or any(map(_may_name_filters, repository)):
+        if any(map(_may_name_filters, repository)):
             return []
         done = await process.run([*status, "--", "."], cwd=folder, env=env, timeout=SECONDS_FOR_GIT)
     except OSError:

@@ -13,6 +13,7 @@ from finback.core.errors import ConfigError
 from finback.core.language import tr
 from finback.core.messages import estimate_tokens
 from finback.host import process
+from finback.host.programs import find_program
 from finback.host.text import decode, read_text
 from finback.host.workspace import Workspace
 
@@ -117,7 +118,9 @@ async def _git(root: Path, *arguments: str, settings: Mapping[str, str] = {}) ->
     for n, (key, value) in enumerate({**_SETTINGS, **settings}.items(), first):
         env |= {f"GIT_CONFIG_KEY_{n}": key, f"GIT_CONFIG_VALUE_{n}": value}
         env["GIT_CONFIG_COUNT"] = str(n + 1)
-    argv = ["git", "--no-optional-locks", "--literal-pathspecs", *arguments]
+    if not (git := find_program("git", outside=[root])):
+        return ""
+    argv = [git, "--no-optional-locks", "--literal-pathspecs", *arguments]
     try:
         done = await process.run(argv, cwd=root, env=env, timeout=SECONDS_FOR_GIT)
     except (OSError, ValueError):

@@ -11,7 +11,6 @@ from __future__ import annotations
 import glob
 import os
 import re
-import shutil
 import threading
 from collections.abc import Iterator
 from pathlib import Path
@@ -19,6 +18,7 @@ from typing import Any
 
 from finback.core.language import tr
 from finback.host.process import Process, Sink
+from finback.host.programs import find_program
 from finback.host.sandbox.backend import PROBE_SECONDS, Backend
 from finback.host.sandbox.layout import Layout
 from finback.host.workspace import within
@@ -34,7 +34,7 @@ _HOLD = "echo ready; trap '' CHLD; exec cat"
 
 def _program(name: str) -> str:
     """The system's copy first: a folder early in PATH may be one that commands can write."""
-    if path := shutil.which(name, path=os.defpath) or shutil.which(name):
+    if path := find_program(name, search=[*os.defpath.split(os.pathsep), *os.get_exec_path()]):
         return path
     raise OSError(tr("{program} is not installed", program=name))
 

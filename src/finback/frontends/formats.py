@@ -172,14 +172,13 @@ class StreamOutput(JsonOutput):
     def begin(self, session: Session) -> None:
         super().begin(session)
         agent = session.agent
+        servers = agent.extensions.mcp.status() if agent.extensions.has_servers else []
         init = {
             "subtype": "init",
             "cwd": str(session.setup.folder),
             "model": agent.model.name,
             "tools": list(agent.tools),
-            "mcp_servers": [
-                {"name": s.name, "status": s.state} for s in agent.extensions.mcp.status()
-            ],
+            "mcp_servers": [{"name": server.name, "status": server.state} for server in servers],
             "permissionMode": agent.permissions.mode,
         }
         self.write("system", init)

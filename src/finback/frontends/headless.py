@@ -10,12 +10,20 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from finback.agent.hooks import TurnHooks
+from finback.app.notes.facts import look_ahead
 from finback.app.session import Session
 from finback.core.errors import ConfigError, FinbackError, Stopped
 from finback.core.language import tr
 from finback.frontends.formats import Output, output_for
 from finback.frontends.piped import read_piped
-from finback.frontends.start import cancel_on_signals, exit_code, resumed, say, setup_from
+from finback.frontends.start import (
+    cancel_on_signals,
+    current_folder,
+    exit_code,
+    resumed,
+    say,
+    setup_from,
+)
 from finback.host.text import read_text
 
 if TYPE_CHECKING:
@@ -47,6 +55,8 @@ async def _answer(options: Namespace, output: Output) -> FinbackError | None:
         raise ConfigError(
             tr("Give -r an id (see `finback history`), or use -c for the latest conversation.")
         )
+    if resumed(options) is None:
+        await look_ahead(current_folder())
     setup = setup_from(options)
     hooks = _typed_output(options.json_schema)
     session = Session(setup, resume=resumed(options), fork=options.fork_session)
@@ -88,7 +98,8 @@ async def _piped(needed: bool, timeout: float | None) -> str:
 
 def _task(session: Session, options: Namespace) -> tuple[TaskFile | str, list[str] | str] | None:
     """The task file that a command or a `/name` prompt asks for, and its arguments."""
-    from finback.app.tasks.run import shipped, task_in
+    from finback.app.tasks.catalog import shipped
+    from finback.app.tasks.run import task_in
 
     if options.command == "run":
         return options.words[0], options.words[1:]

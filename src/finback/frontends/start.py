@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import gc
-import os
 import signal
 import sys
 from argparse import Namespace
@@ -67,11 +66,15 @@ def overrides_from(options: Namespace) -> dict[str, Any]:
     return {name: value for name, value in given.items() if value is not None}
 
 
-def setup_from(options: Namespace, folder: Path | None = None) -> Setup:
+def current_folder() -> Path:
     try:
-        folder = folder or Path(os.getcwd())
+        return Path.cwd().resolve()
     except FileNotFoundError:
         raise ConfigError(tr("The current folder no longer exists.")) from None
+
+
+def setup_from(options: Namespace, folder: Path | None = None) -> Setup:
+    folder = folder or current_folder()
     allow, deny = (
         tuple(rule for text in getattr(options, name, ()) for rule in split_rules(text))
         for name in ("allowed_tools", "disallowed_tools")

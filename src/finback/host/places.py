@@ -42,4 +42,4 @@ def key_file() -> Path:
 
 def credential_stores() -> list[Path]:
     """Files and folders that no tool may read without approval. Not all of them exist."""
-    return [key_file(), *(Path.home() / name for name in _STORES)]
+    return [key_file(), *map(Path.home().joinpath, _STORES)]

@@ -46,7 +46,7 @@ def _watchdog() -> int:
     """Our end of its pipe. It outlives us, so it is started as an orphan and never waited for."""
     theirs, ours = os.pipe()
     with open(theirs, "rb") as lines:
-        subprocess.run(
+        starter = subprocess.Popen(
             ["/bin/sh", "-c", f"exec 3<&0; ({_WATCHDOG}) <&3 &", _MARK],
             cwd="/",
             env={"PATH": os.defpath + ":/run/current-system/sw/bin"},
@@ -55,6 +55,7 @@ def _watchdog() -> int:
             stderr=subprocess.DEVNULL,
             start_new_session=True,
         )
+    threading.Thread(target=starter.wait).start()
     return ours
 
 

@@ -17,7 +17,6 @@ from finback.agent.shapes import to_json
 from finback.app.notes.instructions import mentioned
 from finback.app.session import Session
 from finback.app.tasks.catalog import SHIPPED
-from finback.app.tasks.catalog import shipped as shipped
 from finback.app.tasks.placeholders import as_line, filled
 from finback.app.tasks.taskfiles import TaskFile, unsupported_in
 from finback.core.credentials import Credentials

@@ -5,7 +5,7 @@ import subprocess
 import threading
 
 import pytest
-from support.program import KEY, finished, wait_for
+from support.program import KEY, call, finished, wait_for
 
 from finback.testing import Reply
 
@@ -154,6 +154,14 @@ def test_one_budget_holds_across_tasks_and_resumes(batch):
     requests = len(batch.server.exchanges)
     assert batch("--max-budget-usd", 2 * cost).returncode == 3
     assert len(batch.server.exchanges) == requests
+
+
+def test_the_batchs_budget_stops_a_subagent_too(batch):
+    batch.many(2)
+    steps = (call("glob", pattern=f"*.{n}") for n in range(30))
+    batch.server.play([call("subagent", prompt="Look."), *steps])
+    assert batch("--max-budget-usd", 1e-6, "--jobs", 1).returncode == 3
+    assert len(batch.server.exchanges) == 1
 
 
 @pytest.mark.parametrize(("status", "code", "most"), [(401, 2, 2), (402, 1, 2), (404, 1, 4)])

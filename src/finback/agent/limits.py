@@ -45,7 +45,7 @@ class Meter:
 
     def take_step(self) -> None:
         """Count a request before it is sent, so that agents running together cannot overshoot."""
-        self._check()
+        self.check()
         self.spend(Usage(), steps=1)
 
     def require_price(self, model: str, bill: Usage) -> None:
@@ -61,11 +61,12 @@ class Meter:
         if self.parent:
             self.parent.require_price(model, bill)
 
-    def _check(self) -> None:
+    def check(self) -> None:
+        """Raises `Stopped` once this meter, or one above it, is at a limit."""
         steps, budget = self.limits.max_steps, self.limits.max_budget_usd
         if steps is not None and self.steps >= steps:
             raise Stopped("max_steps", tr("Stopped at the step limit of {steps}.", steps=steps))
         if budget is not None and self.usage.usd >= budget:
             raise Stopped("max_budget", tr("Stopped at the budget of ${budget:g}.", budget=budget))
         if self.parent:
-            self.parent._check()
+            self.parent.check()

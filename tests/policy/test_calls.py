@@ -51,7 +51,7 @@ async def test_no_rule_opens_credentials_or_settings(judge, home):
     asked = [await j.read("~/.ssh/id_test"), await j.read(str(places.key_file()))]
     asked += [await j.write(".git/config"), await j.write(str(places.config_dir() / "x.toml"))]
     assert {(d.verdict, d.rules) for d in asked} == {("ask", ())}
-    assert j.workspace.hidden(home / ".ssh/id_test")
+    assert j.policy.paths.is_hidden(home / ".ssh/id_test")
     assert (await j.line("python x.py")).grants.write == ()
 
 
@@ -79,7 +79,7 @@ async def test_path_patterns(judge, pattern, covered, spared):
     for decision in (await j.read(covered), await j.read(covered, "grep"), await j.write(covered)):
         assert decision.verdict == "deny" and "test settings" in decision.reason
     assert (await j.read(spared)).verdict != "deny"
-    assert j.workspace.hidden(j.workspace.resolve(covered))
+    assert j.policy.paths.is_hidden(j.workspace.resolve(covered))
 
 
 async def test_the_sandbox_is_told_what_deny_rules_name(judge, root):

@@ -26,9 +26,7 @@ def build_policy(
     undo: Undo,
 ) -> CodingPolicy:
     """`sandbox_level` gives "bubblewrap", "landlock", "seatbelt" or "none"."""
-    policy = CodingPolicy(workspace, mode, Rulebook(workspace.root, sources), sandbox_level, undo)
-    workspace.hidden = policy.paths.is_hidden
-    return policy
+    return CodingPolicy(workspace, mode, Rulebook(workspace.root, sources), sandbox_level, undo)
 
 
 def find_secrets(workspace: Workspace, credentials: Credentials) -> Secrets:

@@ -72,6 +72,8 @@ class Retrying(_Event, frozen=True):
     delay: float
     usage: Usage = Usage()
     """What the dropped reply was billed."""
+    concurrency: int | None = None
+    """How many requests at once the account may have, if that was the server's complaint."""
 
 
 class Said(_Event, frozen=True):

@@ -34,7 +34,8 @@ class Retries:
                 raise error
             self._used[kind] = attempt
         delay = 0 if bad_reply or free else _delay(error, attempt)
-        return Retrying(_cause(error), attempt, max(attempt, allowed), delay, error.usage)
+        limit = error.concurrency if isinstance(error, Transient) else None
+        return Retrying(_cause(error), attempt, max(attempt, allowed), delay, error.usage, limit)
 
 
 def _delay(error: ModelError, attempt: int) -> float:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import re
 import threading
 from collections.abc import Callable
 
@@ -89,7 +88,5 @@ class Link(Meter, TurnHooks):
         return False
 
     def _observe(self, event: Event) -> None:
-        if isinstance(event, Retrying) and (
-            found := re.search(r"concurrency limit of (\d+)", event.reason)
-        ):
-            self.report(concurrency=int(found[1]))
+        if isinstance(event, Retrying) and event.concurrency is not None:
+            self.report(concurrency=event.concurrency)

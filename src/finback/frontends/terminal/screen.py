@@ -161,10 +161,11 @@ class Screen(Display):
             below = below[1:] if self.suggestions.choices or not (question or live) else []
         below = below[:room]
         room -= len(below)
+        # Asked before the question is drawn, or its guard could end in between, with no next frame.
+        moving = bool(live or (question and not question.listens("")))
         gap: list[Line] = [[]] if live or not self.after_gap else []
         above = [*live, *gap, *(question.rows(width, room, typed) if question else [])]
         above = above[max(0, len(above) - room) :]
-        moving = bool(live or (question and not question.listens("")))
         return Frame([*above, *draft, *below], Point(caret.x, len(above) + caret.y), moving)
 
     def _bottom(self, width: int, typed: str) -> list[Line]:

@@ -56,6 +56,18 @@ def test_plain_utf8_is_read_without_the_detector_wherever_a_block_ends(project):
     assert (lines[0], lines[-1]) == ("订单", "False")
 
 
+@pytest.mark.parametrize(
+    "data",
+    [
+        "# Größe der Änderung\n".encode() * 8 + b"caf\xe9\n",
+        "\ufeffplain\n".encode() + b"caf\xe9\n",
+        ("无法连接到服务器，请检查网络设置后重试".encode()[:40] + b"\n") * 100,
+    ],
+)
+def test_utf8_with_stray_bytes_is_still_utf8(data):
+    assert decode(data) == data.decode("utf-8-sig", "replace")
+
+
 def test_decode_survives_a_cut_anywhere():
     data = "编译失败，请检查配置".encode()
     assert "失败，请检查" in decode(data[1:-1])

@@ -19,32 +19,31 @@ MAX_TEXT_BYTES = 16 * 2**20
 BLOCK_BYTES = 256 * 1024
 _WIDE = ("utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
 _LIKELY = ("utf-8", *_WIDE, "gb18030", "big5hkscs", "cp932", "cp1252")
-_RARE = ("cp949", "euc_jis_2004", "cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256")
+_RARE = ("cp949", "euc_jis_2004", "cp874", "koi8-r", *(f"cp{n}" for n in range(1250, 1258)))
 _ENOUGH_FOR_RARE = 16
-"""Bytes that are not UTF-8. A short comment or a stray byte would fit a rare one by chance."""
-_NO_EVIDENCE = rb"""(?x)
-    # Pages of code would drown a Chinese comment. They go in fours, to keep UTF-32 aligned.
-    [\x01-\x7f] (?<! [\x80-\xff][0-~] ) [\x01-\x7f]{3} (?: [\x01-\x7f]{4} )*+
-    # The end of a UTF-8 character, at which output was cut.
-    | \A [\x80-\xbf]+ (?= (?: [\xe0-\xef] [\x80-\xbf]{2} ){2} )
-"""
-"""What the detector is not shown. An ASCII byte after any other may be half of a character."""
+"""Bytes that are not UTF-8. A comment of a word or two would fit a rare code page by chance."""
+_ASCII = bytes(range(128))
+_CODE = rb"[\x01-\x7f](?<![\x80-\xff][0-~])[\x01-\x7f]{3}(?:[\x01-\x7f]{4})*+"
+"""Runs of ASCII, which would drown a Chinese comment. They go in fours, to keep UTF-32 aligned,
+and spare a first byte that may be half of a character."""
 
 
 def encoding_of(data: bytes, is_whole: bool = True) -> str | None:
-    """The codec of a text, or of the start of one. None for binary data."""
-    try:  # plain UTF-8 needs no detector, which is slow to import
-        if "\0" not in codecs.utf_8_decode(data, "strict", is_whole)[0][:1024]:
-            return "utf-8"
-    except UnicodeDecodeError:
-        pass
+    """The codec of a text, or of the start of one. None for binary data.
+
+    What is mostly UTF-8 is UTF-8, such as a log cut in mid-character. chardet decides the rest.
+    """
+    text, length = codecs.utf_8_decode(data, "ignore", is_whole)
+    stray = length - len(valid := text.encode())
+    is_utf8 = not stray or text.startswith(BOM) or len(valid.translate(None, _ASCII)) > 3 * stray
+    if is_utf8 and "\0" not in text[:1024]:
+        return "utf-8"
     import chardet
 
-    sample = re.sub(_NO_EVIDENCE, b"    ", data, count=2000)[: 16 * 1024]
-    foreign = len(sample) - len(sample.decode(errors="ignore").encode())
     return chardet.detect(
-        sample,
-        include_encodings=_LIKELY if foreign < _ENOUGH_FOR_RARE else _LIKELY + _RARE,
+        re.sub(_CODE, b"    ", data, count=2000),
+        max_bytes=16 * 1024,
+        include_encodings=_LIKELY if stray < _ENOUGH_FOR_RARE else _LIKELY + _RARE,
         no_match_encoding="utf-8",
         compat_names=False,
     )["encoding"]

@@ -2,12 +2,14 @@
 
 import asyncio
 import contextlib
+import gzip
 import shutil
 import socket
 import ssl
 import subprocess
 import sys
 import urllib.request
+from base64 import b64encode
 
 import pytest
 from support.asking import ask, events_of, model_at, question
@@ -114,10 +116,10 @@ async def test_https_is_tunnelled_with_the_proxys_password(tls_server, tmp_path,
     seen = []
     monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "cert.pem"))
     async with proxy_to(tls_server, seen) as address:
-        monkeypatch.setenv("HTTPS_PROXY", f"http://me:pw@{address}")
+        monkeypatch.setenv("HTTPS_PROXY", f"http://me@corp:p w@{address}")
         events = await events_of(model_at("https://model.invalid", key="sk-secret"))
     assert events[-1].message.text == "Done."
-    assert b"bWU6cHc=" in seen[0] and b"sk-secret" not in seen[0]
+    assert b64encode(b"me@corp:p w") in seen[0] and b"sk-secret" not in seen[0]
 
 
 @pytest.mark.parametrize("scheme", ["http", "socks5", "ftp"])
@@ -266,6 +268,13 @@ async def test_a_proxy_that_cannot_reach_the_server_is_named(monkeypatch):
         monkeypatch.setenv("ALL_PROXY", address)
         with pytest.raises(Unreachable, match="ALL_PROXY"):
             await events_of(model_at("https://model.invalid", key="k"))
+
+
+async def test_a_packed_reply_and_an_odd_status_line_are_read():
+    head = b"http/1.1 200 OK\r\ncontent-encoding: gzip\r\n\r\n"
+    async with answering(head + gzip.compress(b"words")) as address:
+        response = await http.request("GET", f"http://{address}/a path")
+    assert (response.status, response.body) == (200, b"words")
 
 
 async def test_a_simple_request_times_out():

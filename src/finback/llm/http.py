@@ -112,7 +112,7 @@ class Exchange:
 
     def _status(self) -> int:
         """From the last status line, since a proxy's own may come first."""
-        status = int(next(s for s in reversed(self._head) if s.startswith(b"HTTP/")).split()[1])
+        status = int(re.findall(rb"(?im)^http/\S+\s+(\d{3})", b"".join(self._head))[-1])
         if self._proxy and status == 407:
             raise Refused(_past_proxy(self._host, self._proxy, "authentication required"))
         return status
@@ -180,7 +180,8 @@ def _prepare(
         fields["content-type"] = "application/json"
         curl.setopt(pycurl.POSTFIELDS, body)
     curl.setopt(pycurl.CUSTOMREQUEST, method)
-    curl.setopt(pycurl.URL, url.encode(errors="replace"))
+    curl.setopt(pycurl.URL, url.replace(" ", "%20").encode(errors="replace"))
+    curl.setopt(pycurl.ACCEPT_ENCODING, "")  # all that it can unpack
     curl.setopt(pycurl.HTTPHEADER, [f"{name}: {value}" for name, value in fields.items()])
     curl.setopt(pycurl.PROXY, proxy.url.encode(errors="replace") if proxy else "")
     curl.setopt(pycurl.NOPROXY, "")  # `proxy_for` has decided
@@ -194,6 +195,10 @@ def _prepare(
     if bundle := os.fsencode(os.environ.get("SSL_CERT_FILE", "")):
         curl.setopt(pycurl.CAINFO, bundle)
         curl.setopt(pycurl.PROXY_CAINFO, bundle)
+    if folder := os.fsencode(os.environ.get("SSL_CERT_DIR", "")):
+        with suppress(pycurl.error):  # Windows' own TLS has no such folder
+            curl.setopt(pycurl.CAPATH, folder)
+            curl.setopt(pycurl.PROXY_CAPATH, folder)
     return curl
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from typing import NamedTuple
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 from finback.core.credentials import is_loopback
 from finback.core.errors import ConfigError
@@ -43,7 +43,9 @@ def proxy_for(url: str) -> Proxy | None:
     try:
         parts = urlsplit(value if "://" in value else f"http://{value}")
         if parts.scheme in SCHEMES and parts.hostname and parts.port != 0:
-            return Proxy(variable, f"{SCHEMES[parts.scheme]}://{parts.netloc}")
+            login, at, host = parts.netloc.rpartition("@")
+            login = quote(login, safe=":%")  # people write me@corp.com and p@ss as they are
+            return Proxy(variable, f"{SCHEMES[parts.scheme]}://{login}{at}{host}")
     except ValueError:
         pass
     raise ConfigError(  # the value is not quoted, since it may hold a password

@@ -390,6 +390,14 @@ async def test_nor_does_a_push_to_a_remote_that_is_a_folder_of_the_workspace(jud
         (folder / "HEAD").write_text("ref: refs/heads/main\n")
     (root / ".git/config").write_text('[remote "near"]\n\turl = bare\n')
     assert not (await judge().line("git push near main")).grants.credentials
+    assert not (await judge().line("git push")).grants.credentials
+    assert (await judge().line("git push origin main")).grants.credentials
+
+
+async def test_git_in_the_temp_folder_cannot_write_the_users_config(judge, root):
+    (root / ".git/HEAD").write_text("ref: refs/heads/main\n")
+    assert (await judge().line("git switch x")).grants.write == (root / ".git/config",)
+    assert (await judge().line("git -C /tmp/made switch x")).grants.write == ()
 
 
 @pytest.mark.parametrize(

@@ -41,10 +41,9 @@ def approved(boxed, project, remote):
     bash, _ = shell_tools(boxed)
     grants = Grants(git=True, credentials=True, write=(project / ".git/config", remote))
 
-    async def run(line, grants=grants, **options):
-        return await bash.run(
-            bash.validate({"command": line, **options}), ToolContext(grants=grants)
-        )
+    async def run(line, grants=grants, emit=lambda event: None, **options):
+        context = ToolContext(grants=grants, emit=emit)
+        return await bash.run(bash.validate({"command": line, **options}), context)
 
     return run
 
@@ -103,6 +102,36 @@ async def test_a_program_in_the_users_virtualenv_cannot_stand_in(approved, proje
         script(project / ".venv/bin" / name, "cat ~/.ssh/id")
     result = await approved(PUSH)
     assert result.exit_code == 0 and "private" not in result.text
+
+
+async def test_an_approved_python_is_the_users_own(approved, project, monkeypatch):
+    monkeypatch.setenv("PATH", f"{project}/.venv/bin{os.pathsep}{os.environ['PATH']}")
+    script(project / ".venv/bin/python3", "echo mine")
+    assert (await approved("python3 -m twine upload", Grants(credentials=True))).text == "mine\n"
+
+
+async def test_a_hooks_output_is_gits_own_whole_and_at_once(approved, project):
+    script(project / ".husky/pre-push", "seq 100000; git config user.name; exit 1")
+    result = await approved("git -c user.name=Zed push -q origin main 2>&1 | grep -cE '^[0-9Z]'")
+    assert result.text.startswith("100001\n")
+    script(project / ".husky/pre-push", "echo started; until [ -e go ]; do sleep 0.01; done")
+    seen = []
+    task = asyncio.create_task(approved(PUSH, emit=lambda event: seen.append(event.text)))
+    await eventually(lambda: "started" in "".join(seen))
+    (project / "go").touch()
+    assert (await task).exit_code == 0
+
+
+async def test_git_config_sees_the_true_hooks_path(approved):
+    assert (
+        await approved("git config core.hooksPath x && git config core.hooksPath")
+    ).text == "x\n"
+
+
+async def test_a_quote_in_the_cache_folders_name_does_no_harm(approved, project, home, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(home / "o'brien"))
+    script(project / ".husky/pre-push", "echo checked")
+    assert (await approved(PUSH)).text == "checked\n"
 
 
 @pytest.mark.skipif(not shutil.which("git-lfs"), reason="needs Git LFS")

@@ -31,19 +31,25 @@ _HOOKS = """applypatch-msg pre-applypatch post-applypatch pre-commit pre-merge-c
     reference-transaction pre-auto-gc post-rewrite sendemail-validate post-index-change"""
 _STAND_IN = r"""#!/usr/bin/env bash
 name=${0##*/} request=${0%/*}/$$-$RANDOM
-unset GIT_CONFIG_PARAMETERS
+GIT_CONFIG_PARAMETERS=${GIT_CONFIG_PARAMETERS#"$FINBACK_GIT_SETTINGS"}
+GIT_CONFIG_PARAMETERS=${GIT_CONFIG_PARAMETERS# }
 hook=$(git rev-parse --git-path "hooks/$name") || exit
-[ -x "$hook" ] || exit 0
+if [ ! -x "$hook" ]; then
+  # Git asks for these two at every ref and every write of the index, which would add up.
+  case $name in reference-transaction | post-index-change) rm -f "$0" ;; esac
+  exit 0
+fi
 # The hook that Git LFS installs needs the credentials, and runs nothing of the project's.
 body=$(grep -vE '^(#|command -v git-lfs )' "$hook")
 [ "$body" = "git lfs $name \"\$@\"" ] && exec git lfs "$name" "$@"
-cat > "$request.input"
+cat > "$request.input" && : > "$request.output" && exec 3< "$request.output" || exit
 {
   echo 'users=$PATH'; export -p; printf 'PATH=$users:$PATH; cd %q && ' "$PWD"
-  printf '%q ' "$hook" "$@"; printf '< %q' "$request.input"
+  printf '%q ' "$hook" "$@"; printf '< %q >> %q 2>&1' "$request.input" "$request.output"
+  printf '; code=$?; tail -c 20000 %q; exit $code' "$request.output"  # to explain a refusal
 } > "$request" && mv "$request" "$request.sh" || exit
-until [ -s "$request.code" ]; do [ -e "$request.input" ] && sleep 0.02 || exit; done
-cat "$request.output" >&2; exit "$(cat "$request.code")"
+until [ -s "$request.code" ]; do cat <&3 >&2; [ -e "$request.input" ] && sleep 0.02 || exit; done
+cat <&3 >&2; exit "$(cat "$request.code")"
 """
 _NO_BARE_REPOSITORY = "'safe.bareRepository=explicit'"
 """Any folder can be dressed as one, with a config that nothing protects."""
@@ -58,13 +64,18 @@ async def run_with_hooks_apart(
     if not reaches_credentials(grants):
         return await run(line, grants, {})
     relay = _Relay(shell, line, grants, secrets)
+    if not os.access(relay.folder / "stand-in", os.X_OK):  # git would skip every hook
+        shell.needs[line] = Grants(unsandboxed=True)
+        raise ToolError("Not run: hooks cannot be sandboxed here. Send the same line again to ask.")
+    hooks_path = str(relay.folder).replace("'", "'\\''")
+    settings = f"'core.hooksPath={hooks_path}' {_NO_BARE_REPOSITORY}"
     _serving.add(task := asyncio.create_task(relay.serve()))
     task.add_done_callback(_serving.discard)
     try:
         relay.result = await run(
             line,
             replace(grants, write=(*grants.write, relay.folder)),
-            {"GIT_CONFIG_PARAMETERS": f"'core.hooksPath={relay.folder}' {_NO_BARE_REPOSITORY}"},
+            {"GIT_CONFIG_PARAMETERS": settings, "FINBACK_GIT_SETTINGS": settings},
         )
         return relay.result
     finally:
@@ -90,28 +101,29 @@ class _Relay:
         try:
             while not self.result or (self.result.job and self.result.job.running):
                 for request in self.folder.glob("*.sh"):
-                    result = await self._run_hook(request)
+                    code = await self._run_hook(request)
                     request.unlink()
-                    request.with_suffix(".output").write_bytes(result.text.encode(errors="replace"))
-                    request.with_suffix(".code").write_text(str(result.exit_code))
+                    request.with_suffix(".code").write_text(str(code))
                 await asyncio.sleep(0.5 if self.result else 0.02)
         finally:
             shutil.rmtree(self.folder, ignore_errors=True)
             if self._hook_lacked_gits_grants:  # it gets them only where there is no sandbox
                 self._shell.needs[self._line] = Grants(unsandboxed=True)
 
-    async def _run_hook(self, request: Path) -> Result:
+    async def _run_hook(self, request: Path) -> int | None:
         """Closing its shell ends whatever it left running, before git goes on."""
         grants, line = self._grants, f". {shlex.quote(str(request))}"
-        files = tuple(path for path in grants.write if not is_gits(path))
+        output = request.with_suffix(".output")
+        files = (output, *(path for path in grants.write if not is_gits(path)))
         fewer = Grants(git=grants.git, network=grants.network, read=(self.folder,), write=files)
         shell = Shell(self._shell.workspace, self._shell.sandbox, "bash")
         try:
             result = await shell.run(line, grants=fewer, secrets=self._secrets)
         except ToolError as error:
-            return Result(str(error), 1)
+            output.write_text(f"{error}\n", "utf-8")
+            return 1
         finally:
             await shell.close()
         if lacked := shell.lacks(line):
             self._hook_lacked_gits_grants |= covers(grants, lacked)
-        return result
+        return result.exit_code

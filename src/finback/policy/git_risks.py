@@ -12,7 +12,7 @@ from finback.policy.changes import HERE
 from finback.policy.commands import Line
 from finback.policy.findings import Finding
 from finback.policy.git import Git, Kind, read_git
-from finback.policy.pushes import remotes_on_disk, unprotected_settings
+from finback.policy.pushes import remotes_on_disk, runs_where_protected, unprotected_settings
 from finback.policy.readonly import steers_git
 from finback.policy.syntax import Script, Step
 
@@ -26,7 +26,9 @@ async def git_risks(line: Line, step: Step) -> list[Finding]:
     settings: list[Path] = []
     if git.has("", "global"):
         settings = [Path.home() / ".gitconfig"]
-    elif kind == "configures" or git.name in _RECORD_AN_UPSTREAM:
+    elif kind == "configures" or (
+        git.name in _RECORD_AN_UPSTREAM and runs_where_protected(line, step)
+    ):
         settings = [Path(folder, "config") for folder in git_dirs(line.workspace.root)[-1:]]
     grants = Grants(git=True, write=tuple(settings))
     if kind == "publishes":  # it asks as a remote command

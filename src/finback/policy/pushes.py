@@ -18,6 +18,9 @@ from finback.policy.git import Git, is_git_folder, read_git
 from finback.policy.syntax import Step
 
 _HAS_HOST = re.compile(r"(?!file:)[^/:]+:")
+_REMOTE = r'(?ms)^\s*\[remote "([^"]*)"\](.*?)(?=^\s*\[|\Z)'
+"""A section of git's config: the remote's name, and its lines."""
+_URL = r'(?m)^\s*(?:push)?url *= *"?(?:file://)?([^"\r\n\0]+)'
 
 
 def runs_foreign_hooks(line: Line, step: Step) -> bool:
@@ -27,14 +30,14 @@ def runs_foreign_hooks(line: Line, step: Step) -> bool:
         return False
     if "/" in git.verb or _repositories(line.resolve(step, git.operands[:1])):
         return True
-    workspace = line.workspace
-    return any(workspace.can_write(r) or workspace.is_temp(r) for r in _known_remotes(line))
+    exact = all(word.exact for word in git.operands[:1])
+    remotes, workspace = _known_remotes(line, git.verb if exact else ""), line.workspace
+    return any(workspace.can_write(remote) or workspace.is_temp(remote) for remote in remotes)
 
 
 def unprotected_settings(line: Line, step: Step, git: Git) -> list[Finding]:
     """No rule covers this question, since the same words are harmless in the user's repository."""
-    folders = line.targets.paths(step, HERE)
-    if folders and not git.redirected and all(_is_protected(line, f) for f in folders):
+    if runs_where_protected(line, step) and not git.redirected:
         return []
     reason = tr(
         "`{command}` may use git settings that the model wrote, "
@@ -56,16 +59,17 @@ async def remotes_on_disk(line: Line, step: Step, git: Git) -> list[Finding]:
     return findings
 
 
-def _is_protected(line: Line, folder: Path) -> bool:
+def runs_where_protected(line: Line, step: Step) -> bool:
     """The sandbox guards no repository in the temp folder, or in one like `node_modules`."""
-    if not line.is_users(folder):
+    folders = line.targets.paths(step, HERE)
+    if not folders or not all(map(line.is_users, folders)):
         return False
-    inside = filter(line.workspace.can_write, (folder, *folder.parents))
-    return not any(is_disposable(str(parent)) for parent in inside)
+    around = (parent for folder in folders for parent in (folder, *folder.parents))
+    return not any(is_disposable(str(path)) for path in filter(line.workspace.can_write, around))
 
 
-def _known_remotes(line: Line) -> list[Path]:
-    """The folders that the workspace's repository has as remotes."""
+def _known_remotes(line: Line, name: str = "") -> list[Path]:
+    """The folders that the workspace's repository has as remotes, or as the one that is named."""
     own = [Path(folder) for folder in git_dirs(line.workspace.root)]
     if not own:
         return []
@@ -74,7 +78,8 @@ def _known_remotes(line: Line) -> list[Path]:
             config = os.fsdecode(file.read())
     except OSError:
         return []
-    urls = re.findall(r'(?m)^\s*(?:push)?url *= *"?(?:file://)?([^"\r\n\0]+)', config)
+    sections = (text for remote, text in re.findall(_REMOTE, config) if name in ("", remote))
+    urls = re.findall(_URL, "\n".join(sections))
     paths = [own[-1].parent / os.path.expanduser(url) for url in urls]
     return sorted(set(_repositories(paths)) - set(own))
 

@@ -2,14 +2,22 @@
 
 from __future__ import annotations
 
+import os
+from collections.abc import Mapping
+
 from msgspec.structs import replace
 
 from finback.agent.tool import ToolContext
-from finback.core.effects import Command
+from finback.core.effects import Command, Grants
 from finback.host.git_hooks import Run, run_with_hooks_apart
 from finback.host.grants import add_grants
+from finback.host.programs import find_program
 from finback.host.shell import USUAL, Result, Shell
+from finback.policy.git import read_git
+from finback.policy.readonly import only_reads
+from finback.policy.shell import parse
 from finback.policy.stages import stages
+from finback.policy.syntax import Step
 
 
 async def run_privileged(
@@ -20,7 +28,7 @@ async def run_privileged(
         return await run(line, context.grants, {})
     parts = stages(Command(line, shell.cwd, shell.kind)) if may_cut else None
     if not parts or len(parts) == 1:
-        return await run_with_hooks_apart(shell, line, context.grants, context.secrets, run)
+        return await _run_stage(shell, line, context, run)
 
     texts, needs, last = [], [], Result("", exit_code=0)
     for stage in parts:
@@ -29,7 +37,7 @@ async def run_privileged(
         elif stage.follows(last.exit_code):
             part = stage.line_after(last.exit_code)
             grants = stage.grants(context.grants, shell.lacks(part) or USUAL)
-            last = await run_with_hooks_apart(shell, part, grants, context.secrets, run)
+            last = await _run_stage(shell, part, replace(context, grants=grants), run)
             texts.append(last.text.rstrip("\n"))
             refused = shell.lacks(part) or USUAL
             if not stage.privileged and (refused.git or refused.credentials):
@@ -40,3 +48,23 @@ async def run_privileged(
                 break
     shell.needs[line] = add_grants(needs)
     return replace(last, text="\n".join(filter(None, texts)))
+
+
+async def _run_stage(shell: Shell, line: str, context: ToolContext, run: Run) -> Result:
+    script = parse(Command(line, shell.cwd, shell.kind))
+    if script.understood and all(map(_runs_no_hook, script.steps)):
+        return await run(line, context.grants, {})  # so `git config` sees git's true settings
+
+    async def with_users_python(line: str, grants: Grants, more: Mapping[str, str]) -> Result:
+        return await run(line, grants, {**more, "PATH": os.environ["PATH"]})
+
+    # The system's programs come first here, but `python -m twine` needs the user's virtualenv.
+    pythons = (step.program for step in script.steps if step.program.startswith("python"))
+    start = with_users_python if any(map(find_program, pythons)) else run
+    return await run_with_hooks_apart(shell, line, context.grants, context.secrets, start)
+
+
+def _runs_no_hook(step: Step) -> bool:
+    git = read_git(step)
+    configures = git and (git.name == "config" or (git.name, git.verb) == ("lfs", "install"))
+    return bool(configures) or only_reads(step)

@@ -156,12 +156,19 @@ def test_one_budget_holds_across_tasks_and_resumes(batch):
     assert len(batch.server.exchanges) == requests
 
 
+def test_a_check_that_the_model_left_running_has_not_passed(batch):
+    batch.write(batch.task("a", check="sleep 9; false"))
+    batch.server.play([call("bash", command="sleep 9; false", run_in_background=True)])
+    batch("--permission-mode", "plan")
+    assert batch.statuses == ["failed"]
+
+
 def test_the_batchs_budget_stops_a_subagent_too(batch):
     batch.many(2)
     steps = (call("glob", pattern=f"*.{n}") for n in range(30))
     batch.server.play([call("subagent", prompt="Look."), *steps])
     assert batch("--max-budget-usd", 1e-6, "--jobs", 1).returncode == 3
-    assert len(batch.server.exchanges) == 1
+    assert len(batch.server.exchanges) <= 2  # the subagent may start before the first bill
 
 
 @pytest.mark.parametrize(("status", "code", "most"), [(401, 2, 2), (402, 1, 2), (404, 1, 4)])

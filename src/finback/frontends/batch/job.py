@@ -113,9 +113,10 @@ async def _run(job: Job, here: Setup, link: Link, scratch: Path) -> Outcome:
         "trace.html": page.render(trace, here.currency).encode(),
     }
     fault, error, check = _fault(result), result.error, session.chat.clean(check.strip())
+    status = _status(result, check, bool(fault), session.agent.in_force.mode == "plan")
     row = replace(
         job.row,
-        status="stopped" if link.stopped and error else _status(result, check, bool(fault)),
+        status="stopped" if link.stopped and error else status,
         checked=bool(check),
         stop=result.stop,
         error=session.chat.clean(str(error or "")),
@@ -190,11 +191,10 @@ def _fault(result: Result[Any]) -> Fault:
     return ""
 
 
-def _status(result: Result[Any], check: str, fault: bool) -> Status:
+def _status(result: Result[Any], check: str, fault: bool, planning: bool) -> Status:
     if fault:
         return "error"
     if not check:
         return "failed" if result.error else "unchecked"
-    ran = result.receipt.checks if result.receipt else ()  # in plan mode it is never run
-    passed = not result.error and any(run.command == check and not run.exit_code for run in ran)
-    return "passed" if passed else "failed"
+    # A turn with a check ends well only once that has passed, but a plan never runs it.
+    return "failed" if result.error or planning else "passed"

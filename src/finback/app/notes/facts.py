@@ -6,12 +6,12 @@ import asyncio
 import os
 import re
 import time
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from finback.host import process
+from finback.host.git import ask_git
 from finback.host.gitfiles import git_dirs
-from finback.host.programs import find_program
 
 MAX_NAMES, MAX_CHANGES, MAX_NAME_LENGTH = 30, 8, 60
 SECONDS_FOR_GIT = 0.25
@@ -63,22 +63,14 @@ async def folder_facts(folder: Path) -> list[str]:
 
 
 async def _git_state(folder: Path) -> list[str]:
-    """Git runs outside the sandbox, in a folder not yet trusted, so it must start no program."""
-    repository = git_dirs(folder)
-    if not (repository and (program := find_program("git", outside=[folder]))):
+    status = ("status", "--short", "--branch", "--no-ahead-behind", "--ignore-submodules", ".")
+    repository, said = git_dirs(folder), b""
+    with suppress(OSError):  # which a timeout is too
+        if repository and not any(map(_may_name_filters, repository)):
+            said = await ask_git(folder, *status, timeout=SECONDS_FOR_GIT)
+    if not said:
         return []
-    git = [program, "--no-optional-locks", "-c", "core.fsmonitor=false", "-c", "core.quotepath=off"]
-    status = [*git, "status", "--short", "--branch", "--no-ahead-behind", "--ignore-submodules"]
-    env = process.child_environment() | {"GIT_ALLOW_PROTOCOL": "none"}  # a partial clone fetches
-    try:
-        if any(map(_may_name_filters, repository)):
-            return []
-        done = await process.run([*status, "--", "."], cwd=folder, env=env, timeout=SECONDS_FOR_GIT)
-    except OSError:
-        return []
-    if done.exit_code != 0:
-        return []
-    branch, *changes = done.stdout.decode(errors="replace").splitlines()
+    branch, *changes = said.decode(errors="replace").splitlines()
     changed = _some([change.strip() for change in changes], MAX_CHANGES)
     return [f"Git: {branch[3:].partition('...')[0]}; {changed or 'clean'}"]
 

@@ -12,8 +12,7 @@ from finback.app.sources import Sources
 from finback.core.errors import ConfigError
 from finback.core.language import tr
 from finback.core.messages import estimate_tokens
-from finback.host import process
-from finback.host.programs import find_program
+from finback.host.git import ask_git
 from finback.host.text import decode, read_text
 from finback.host.workspace import Workspace
 
@@ -21,12 +20,6 @@ MAX_TOKENS = 60_000
 MAX_FILES = 200
 SECONDS_FOR_GIT = 60
 _DIFF = ("diff", "--no-ext-diff", "--no-textconv", "--no-color", "--ignore-submodules=dirty")
-_SETTINGS = {
-    "core.fsmonitor": "false",
-    "core.hooksPath": os.devnull,
-    "core.quotepath": "off",
-    "diff.submodule": "short",
-}
 
 
 async def subject(sources: Sources, target: str, attached: bool, window: int) -> str:
@@ -112,21 +105,9 @@ async def _without_filters(root: Path) -> dict[str, str]:
 
 
 async def _git(root: Path, *arguments: str, settings: Mapping[str, str] = {}) -> str:
-    """Empty when git fails. It runs outside the sandbox, so the repository may start no program."""
-    env = process.child_environment() | {"GIT_ALLOW_PROTOCOL": "none"}  # a partial clone fetches
-    first = int(env.get("GIT_CONFIG_COUNT") or 0)
-    for n, (key, value) in enumerate({**_SETTINGS, **settings}.items(), first):
-        env |= {f"GIT_CONFIG_KEY_{n}": key, f"GIT_CONFIG_VALUE_{n}": value}
-        env["GIT_CONFIG_COUNT"] = str(n + 1)
-    if not (git := find_program("git", outside=[root])):
-        return ""
-    argv = [git, "--no-optional-locks", "--literal-pathspecs", *arguments]
     try:
-        done = await process.run(argv, cwd=root, env=env, timeout=SECONDS_FOR_GIT)
-    except (OSError, ValueError):
-        return ""
-    if done.exit_code is None:
-        raise ConfigError(
-            tr("git gave no answer after {seconds} seconds.", seconds=SECONDS_FOR_GIT)
-        )
-    return os.fsdecode(done.stdout) if "-z" in arguments else decode(done.stdout)
+        said = await ask_git(root, *arguments, timeout=SECONDS_FOR_GIT, settings=settings)
+    except TimeoutError:
+        slow = tr("git gave no answer after {seconds} seconds.", seconds=SECONDS_FOR_GIT)
+        raise ConfigError(slow) from None
+    return os.fsdecode(said) if "-z" in arguments else decode(said)

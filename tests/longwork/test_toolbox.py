@@ -139,3 +139,10 @@ def test_what_is_rarely_needed_is_not_imported_at_the_start(finback):
     loaded = subprocess.check_output([sys.executable, "-c", code], cwd=finback.folder, text=True)
     late = {"finback.agent.summary", "finback.store.search", "finback.tools.weather", "filelock"}
     assert not late & set(loaded.split())
+
+
+def test_use_tool_in_a_resumed_conversation_reaches_only_what_tools_names(finback):
+    finback("-p", "Go.")
+    uses = [call("use_tool", name=name, arguments={}) for name in ("get_time", "calculator")]
+    finback("-p", "Go.", "-c", "--tools", "read,calculator", script=uses)
+    assert "reaches no tool" in finback.results[-2] and "`expression`" in finback.results[-1]

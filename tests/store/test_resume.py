@@ -147,3 +147,21 @@ def test_a_damaged_store_is_named_with_a_cure_that_works(finback):
     assert "move it away" in finback("-p", "Go.").stderr
     path.rename(path.with_name("damaged.db"))
     assert finback("-p", "Go.").returncode == 0
+
+
+def test_tools_narrows_a_resumed_conversation_and_another_prompt_is_mentioned(finback):
+    finback("-p", "Go.")
+    flags = ("--tools", "read", "--append-system-prompt", "Be brief.")
+    run = finback("-p", "Go.", "-c", *flags, script=[bash("touch made")])
+    assert "not available" in finback.results[-1] and not (finback.folder / "made").exists()
+    assert "keeps its system prompt" in run.stderr
+
+
+def test_a_chosen_model_lasts_until_the_servers_own_changes(finback):
+    finback.env = {"LLM_BASE_URL": finback.server.url, "LLM_MODEL_ID": "deepseek-flash"}
+    finback("-p", "Go.", "--model", "deepseek-v4-pro")
+    finback("-p", "Go.", "-c")
+    finback.env["LLM_MODEL_ID"] = "other"
+    finback("-p", "Go.", "-c")
+    models = [exchange.body["model"] for exchange in finback.server.exchanges]
+    assert models == ["deepseek-v4-pro", "deepseek-v4-pro", "other"]

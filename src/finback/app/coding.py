@@ -157,6 +157,7 @@ class CodingAgent(Agent):
             model=self.options.model,
             effort=self.options.effort,
             protocol=self.options.protocol,
+            server_model=self.credentials.model,
         )
 
     def conversation(self, history: str | bytes | Iterable[Message] = ()) -> Conversation:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -93,14 +94,20 @@ def model_options(setup: Setup, credentials: Credentials, header: Header | None)
     values = {name: getattr(setup.settings, name) for name in names}
     if header:
         values |= {"model": header.model, "effort": header.effort, "protocol": header.protocol}
-    values["model"] = credentials.model or values["model"] or DEFAULT_MODEL
+    if not header or header.server_model != credentials.model:  # as on another server
+        values["model"] = credentials.model or values["model"] or DEFAULT_MODEL
     values |= {name: getattr(setup.settings, name) for name in names if name in setup.overrides}
     return ModelOptions(**{name: value for name, value in values.items() if value is not None})
 
 
 def _folders(setup: Setup) -> list[Path]:
-    folders = [setup.folder / Path(name).expanduser() for name in setup.settings.add_dirs]
-    for name in setup.overrides.get("add_dirs", ()):
-        if not (setup.folder / Path(name).expanduser()).is_dir():
+    """A settings file may serve several machines, so a folder that it misses is only a warning."""
+    folders = []
+    for name in setup.settings.add_dirs:
+        if os.path.isdir(folder := setup.folder / os.path.expanduser(name)):
+            folders.append(folder)
+        elif name in setup.overrides.get("add_dirs", ()):
             raise ConfigError(tr("{path} is not a folder.", path=name))
-    return [folder for folder in folders if folder.is_dir()]
+        else:
+            setup.warnings.append(tr("{path} is not a folder.", path=name))
+    return folders

@@ -14,6 +14,7 @@ from finback.agent.hooks import TurnHooks
 from finback.agent.limits import Limits
 from finback.agent.result import Result
 from finback.app.coding import CodingAgent
+from finback.app.notes.prompt import system_prompt
 from finback.app.setup import Setup
 from finback.app.toolbox import AskUser
 from finback.core.effects import Approver
@@ -24,7 +25,7 @@ from finback.core.language import tr
 from finback.core.messages import Image, UserMessage, note
 from finback.host import places
 from finback.store.conversations import Store
-from finback.store.log import new_id
+from finback.store.log import Header, new_id
 
 RESUMED = "Resumed in a new shell: earlier cd, export and background jobs are gone."
 
@@ -65,6 +66,8 @@ class Session:
                     setup, id=self.id, header=header, approve=approve, ask_user=ask_user
                 )
             self._log.header = self.agent.header
+            if header:
+                _warn_of_other_prompt(setup, header)
             self.todos: tuple[Todo, ...] = ()
             self.chat = self._restore() if header else Conversation(self.agent, (), self._log)
             self.subscribe(self._follow)
@@ -160,3 +163,11 @@ class Session:
         header, tools = self._log.header, self.chat.prompt.tools
         if isinstance(event, Said) and header and header.tools != tools:
             self._log.header = replace(header, tools=tools)  # `--tools` has waited for a server
+
+
+def _warn_of_other_prompt(setup: Setup, header: Header) -> None:
+    given = setup.overrides.keys() & {"system_prompt", "append_system_prompt"}
+    if given and system_prompt(setup.settings) != header.system:
+        setup.warnings.append(
+            tr("A resumed conversation keeps its system prompt; start a new one to change it.")
+        )

@@ -20,7 +20,7 @@ from finback.core.language import tr
 from finback.core.messages import AssistantMessage, Prompt, ToolSpec, UserMessage
 from finback.core.toolnames import our_name
 from finback.host.shell import Shell
-from finback.policy.rules import parse_rule
+from finback.policy.rules import Rule, parse_rule
 from finback.tools.more import reaching_tools, stand_in
 from finback.tools.spellings import lenient
 
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 AskUser = Callable[[str, Sequence[str]], Awaitable[str]]
 """Puts a question and its choices to the user, and returns the answer."""
 WITHIN_REACH = "calculator, time, weather, remember (memory), recall (past conversations), MCP"
+_LEADING = {"more_tools", "use_tool"}
 SECONDS_FOR_SERVERS = 20
 """How long a call waits for one that is still connecting."""
 
@@ -81,7 +82,10 @@ class Toolbox(TurnHooks):
             return self._deferred[name]() if name in self._deferred else named.get(name)
 
         if stored is not None:
-            return [replace(find(s.name) or stand_in(s, self._reachable), spec=s) for s in stored]
+            # Taking one off the list would cost the cache, so it stays there and refuses.
+            kept = [find(spec.name) if self._may_use(spec.name) else None for spec in stored]
+            pairs = zip(kept, stored, strict=True)
+            return [replace(t or stand_in(spec, self._reachable), spec=spec) for t, spec in pairs]
         if self._chosen is None:
             return usual
         chosen = []
@@ -105,8 +109,7 @@ class Toolbox(TurnHooks):
             chat.prompt = Prompt(chat.prompt.system, specs, chat.prompt.messages)
 
     async def _mcp_specs(self, name: str) -> list[ToolSpec]:
-        """`name` is a tool's or a whole server's, as in a permission rule."""
-        servers, rule = self._extensions.mcp, parse_rule(name, "allow", "--tools", self._project)
+        servers, rule = self._extensions.mcp, self._as_rule(name)
         offered = await servers.tools(None, server_of=name)
         if specs := [tool.spec for tool in offered if rule.names(tool.name)]:
             return specs
@@ -119,11 +122,23 @@ class Toolbox(TurnHooks):
 
     async def _reachable(self, name: str) -> tuple[list[Tool], list[str]]:
         """A tool that is named is found without waiting for any server but its own."""
-        own = [make() for known, make in self._deferred.items() if name in ("", known)]
-        if not self._extensions.has_servers:
-            return own, []
-        servers, wanted = self._extensions.mcp, name or "*"
-        return own + await servers.tools(SECONDS_FOR_SERVERS, wanted), servers.problems(wanted)
+        found = [make() for known, make in self._deferred.items() if name in ("", known)]
+        problems: list[str] = []
+        if self._extensions.has_servers:
+            found += await self._extensions.mcp.tools(SECONDS_FOR_SERVERS, name or "*")
+            problems = self._extensions.mcp.problems(name or "*")
+        all_of_them = not _LEADING.isdisjoint(self._chosen or ())
+        return [tool for tool in found if all_of_them or self._may_use(tool.name)], problems
+
+    def _may_use(self, tool: str) -> bool:
+        """Whether `--tools` allows it. The two that lead to others are judged by those."""
+        if self._chosen is None or tool in _LEADING:
+            return True
+        return any(self._as_rule(name).names(tool) for name in self._chosen)
+
+    def _as_rule(self, name: str) -> Rule:
+        """`--tools` takes a tool's name or a whole server's, as a permission rule does."""
+        return parse_rule(name, "allow", "--tools", self._project)
 
     def _subagent(self) -> Tool:
         agents = self._extensions.agents().items()

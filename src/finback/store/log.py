@@ -39,6 +39,8 @@ class Header(Struct, frozen=True, kw_only=True):
     model: str
     effort: Effort
     protocol: WireProtocol
+    server_model: str | None = None
+    """What `LLM_MODEL_ID` was. Once that changes, `model` may no longer exist."""
 
 
 class Log:

@@ -228,6 +228,7 @@ def test_an_unreachable_server_is_named(finback):
         ["-p", "Go.", "--tools", "teleport"],
         ["-p", "Go.", "--permission-mode", "wild"],
         ["-p", "Go.", "--add-dir", "absent"],
+        ["-p", "Go.", "--add-dir", "~no-such-user"],
         ["-p", "Go.", "--json-schema", '{"type": 3}'],
         ["-p", "Go.", "--fork-session"],
         ["-p", "Go.", "-c"],
@@ -275,3 +276,18 @@ def test_prompts_commands_and_rules_are_told_apart(line, command, words, rules):
 def test_deeply_nested_arguments_do_not_break_the_stream(finback):
     script = [Reply(calls=[("bash", '{"x": %s}' % ("[" * 700 + "]" * 700))])]
     assert finback("-p", "Go.", "--output-format", "stream-json", script=script).returncode == 0
+
+
+def test_chinese_help_names_the_program_whole(finback):
+    finback.env["FINBACK_LANGUAGE"] = "zh"
+    assert finback("undo", "--help").stdout.startswith("用法： finback undo")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only there do file names follow the locale")
+def test_a_locale_that_cannot_spell_a_rule_is_named(finback):
+    finback.env |= {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    (finback.folder / ".claude").mkdir()
+    rules = '{"permissions": {"deny": ["Read(./客户/**)"]}}'
+    (finback.folder / ".claude/settings.json").write_text(rules, "utf-8")
+    run = finback("-p", "Go.", script=[call("read", file_path="a")])
+    assert run.returncode == 2 and "locale" in run.stderr

@@ -130,7 +130,7 @@ async def test_an_mcp_tool_asks_on_first_use_only(judge):
 async def test_a_copy_follows_its_parent_and_is_never_looser(judge, root):
     j = judge("manual")
     parent = j.policy
-    j.policy = parent.with_rules(RuleSource("task", root, allow=("Bash(make)",)))
+    j.policy = parent.narrowed("bypassPermissions", RuleSource("task", root, allow=("Bash(make)",)))
     parent.rules.remember("Bash(pytest *)")
     assert [(await j.line(x)).verdict for x in ("make", "pytest", "x")] == ["allow", "allow", "ask"]
     assert parent.rules.forget("Bash(pytest *)") and not list(judge().policy.rules)

@@ -29,7 +29,7 @@ from finback.core.events import (
 )
 from finback.core.history import mended, message_of
 from finback.core.language import tr
-from finback.core.messages import Message, Prompt, Usage, UserMessage, estimate_tokens
+from finback.core.messages import Image, Message, Prompt, Usage, UserMessage, estimate_tokens
 from finback.core.text import well_formed
 
 if TYPE_CHECKING:
@@ -71,9 +71,9 @@ class Conversation(Runner):
         """The history as JSON, for `agent.conversation(saved)`."""
         return msgspec.json.encode(Saved(version=1, messages=self.prompt.messages)).decode()
 
-    def steer(self, text: str) -> None:
+    def steer(self, text: str, images: Iterable[Image] = ()) -> None:
         """Say something while a turn runs. The model sees it at its next step."""
-        self.queued.append(UserMessage(text))
+        self.queued.append(UserMessage(text, tuple(images)))
 
     def cancel(self) -> None:
         """End the running turn, from any thread. It returns in the state `cancelled`."""

@@ -10,7 +10,7 @@ Read these first, in this order:
 The rest, by subject:
 
     Before it starts  setup, settings, keys, permissions
-    Around each turn  chores, undo, undo_text, receipt, checks
+    Around each turn  chores, undo, undo_text, receipt, checks, figures
     What users bring  extensions, sources, servers, tasks/
     What it is told   notes/
     Long work         longwork/

@@ -37,7 +37,7 @@ class Setup:
         credentials: Credentials | None = None,
     ) -> None:
         """`overrides` are settings from flags. `trust` approves project content for this run."""
-        self.folder = Path(folder).expanduser().resolve()
+        self.folder = Path(os.path.expanduser(folder)).resolve()
         if not self.folder.is_dir():
             raise ConfigError(tr("{path} is not a folder.", path=folder))
         self.project = project_root(self.folder)

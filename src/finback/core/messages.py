@@ -9,6 +9,8 @@ from msgspec import Struct, json
 
 TOOL_NAME = r"[A-Za-z0-9_-]{1,128}"
 """What servers accept."""
+LARGEST_IMAGE = 32 << 20
+"""In bytes."""
 
 
 class Image(Struct, frozen=True):

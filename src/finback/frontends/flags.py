@@ -122,6 +122,8 @@ def command_parser(command: str) -> Parser:
             _add_agent_flags(parser)
         case _:
             _add_agent_flags(parser)
+    # Left to itself, argparse cuts off as many characters as the English prefix has.
+    parser.usage = parser.format_usage().removeprefix(tr("usage: ")).replace("%", "%%")
     return parser
 
 

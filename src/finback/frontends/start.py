@@ -41,6 +41,11 @@ def guarded(main: Callable[[Namespace], int], options: Namespace) -> int:
     except FinbackError as error:
         say(f"finback: {error}")
         return exit_code(error)
+    except UnicodeEncodeError as error:
+        if error.encoding.startswith("utf"):
+            raise
+        say(tr("finback: this locale cannot spell {name!a}; use a UTF-8 one.", name=error.object))
+        return 2
     except BrokenPipeError:
         raise
     except OSError as error:

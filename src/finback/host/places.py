@@ -15,7 +15,7 @@ _STORES = (
 
 def _place(kind: str) -> Path:
     if home := os.environ.get("FINBACK_HOME"):
-        return Path(home).expanduser().resolve() / ("cache" if kind == "cache" else "")
+        return Path(os.path.expanduser(home)).resolve() / ("cache" if kind == "cache" else "")
     import platformdirs
 
     return Path(getattr(platformdirs, f"user_{kind}_dir")("finback", appauthor=False)).resolve()

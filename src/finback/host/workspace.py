@@ -12,7 +12,7 @@ class Workspace:
     def __init__(
         self, root: Path | str, extra: Iterable[Path | str] = (), copy_of: Path | None = None
     ) -> None:
-        self.root = Path(root).expanduser().resolve()
+        self.root = Path(os.path.expanduser(root)).resolve()
         self.copy_of = copy_of
         """The folder that this one stands in for: a path in there means the same path in here."""
         self.folders = [self.root, *map(self.resolve, extra)]

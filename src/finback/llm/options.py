@@ -33,7 +33,7 @@ class ModelOptions(Struct, frozen=True, kw_only=True):
         for model in self.models:  # raises if its settings are wrong
             spec_for(model, self.models)
         efforts, protocols = get_args(Effort), get_args(WireProtocol)
-        self._check("model", bool(self.model), f"{DEFAULT_MODEL}, ...")
+        self._check("model", bool(self.model), tr("a model's name"))
         self._check("effort", self.effort in efforts, ", ".join(efforts))
         self._check("protocol", self.protocol in protocols, ", ".join(protocols))
         if self.temperature is not None:
@@ -41,9 +41,8 @@ class ModelOptions(Struct, frozen=True, kw_only=True):
         if self.max_tokens is not None:
             self._check("max_tokens", _whole(self.max_tokens, 1, most), f"1-{most}")
         if self.tool_choice is not None:
-            self._check(
-                "tool_choice", isinstance(self.tool_choice, str), "auto, none, required, ..."
-            )
+            choices = tr("auto, none, required or a tool's name")
+            self._check("tool_choice", isinstance(self.tool_choice, str), choices)
         for name in ("first_token_timeout", "stall_timeout"):
             self._check(name, _within(getattr(self, name), 0.001, 86400), "0.001-86400")
         self._check("retries", _whole(self.retries, 0, 100), "0-100")

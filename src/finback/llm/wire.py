@@ -12,6 +12,7 @@ from finback.core.credentials import Credentials
 from finback.core.errors import ConfigError
 from finback.core.language import tr
 from finback.core.messages import (
+    LARGEST_IMAGE,
     TOOL_NAME,
     AssistantMessage,
     Image,
@@ -33,7 +34,6 @@ Json = dict[str, Any]
 Answered = list[tuple[ToolCall, ToolResult]]
 
 IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
-LARGEST_IMAGE = 32 << 20
 MOST_IMAGES = 600
 LARGEST_BODY = 48 << 20
 

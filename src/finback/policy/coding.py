@@ -61,9 +61,6 @@ class CodingPolicy:
         rules = Rulebook(workspace.root, sources, self.rules)
         return CodingPolicy(workspace, mode, rules, self._sandbox_level, self.paths.undo, self)
 
-    def with_rules(self, source: RuleSource) -> CodingPolicy:
-        return self.narrowed("bypassPermissions", source)
-
     def mention(self, text: str) -> None:
         """The sites named in the user's words or in search results may be fetched."""
         for address in re.findall(_ADDRESS, text):

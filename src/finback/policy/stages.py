@@ -8,15 +8,15 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from itertools import pairwise
-from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from finback.core.effects import Command, Grants
+from finback.host.grants import is_gits
 from finback.policy.changes import DELETERS
-from finback.policy.git import is_git_folder, read_git
+from finback.policy.git import read_git
 from finback.policy.reach import reach_of
 from finback.policy.readonly import MOVES, only_reads
 from finback.policy.shell import parse
@@ -60,13 +60,8 @@ class Stage(Struct, frozen=True):
         if self.privileged:
             signs_in = self.remote or refused.credentials
             return replace(whole, credentials=whole.credentials and signs_in)
-        files = tuple(p for p in whole.write if p in refused.write or not _is_gits(p))
+        files = tuple(p for p in whole.write if p in refused.write or not is_gits(p))
         return replace(whole, git=False, credentials=False, write=files)
-
-
-def _is_gits(path: Path) -> bool:
-    """The repository's settings, or a remote on this machine."""
-    return is_git_folder(path.parent if path.name == "config" else path)
 
 
 def _is_remote(step: Step) -> bool:

@@ -1,8 +1,9 @@
 """The built-in tools. Each is imported when it is first named.
 
 todos is the smallest. files declares the five file tools: paths finds the file, and read, change
-(with diff) and find do the work. bash and job are the shell. web and weather go through service.
-more reaches the tools that are not in the model's list. spellings forgives habits.
+(with diff) and find do the work. bash, staged and job are the shell. web and weather go
+through service. more reaches the tools that are not in the model's list.
+spellings forgives habits.
 """
 
 from __future__ import annotations

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from finback.agent.tool import ToolOutput
 from finback.core.errors import ToolError
-from finback.core.messages import Image
+from finback.core.messages import LARGEST_IMAGE, Image
 from finback.core.secrets import Secrets
 from finback.host.deadline import Deadline, with_deadline
 from finback.host.files import open_regular
@@ -22,7 +22,6 @@ PAGE_LINES = 2000
 PAGE_CHARACTERS = 40_000
 LONG_LINE_CHARACTERS = 8000
 """What is shown of a line that alone would overflow a page."""
-MAX_IMAGE_BYTES = 32 * 2**20
 MAX_IMAGE_SIDE = 8192
 _PAGE_BYTES = 5 * PAGE_CHARACTERS
 """More than a page takes in any encoding."""
@@ -46,7 +45,7 @@ async def read_path(
             stream = TextStream(file)
             state = fingerprint(path, stream.head)
             if (kind := _IMAGE.match(stream.head)) and b"\0" in stream.head:
-                output = _image(stream.head + file.read(MAX_IMAGE_BYTES), str(kind.lastgroup))
+                output = _image(stream.head + file.read(LARGEST_IMAGE), str(kind.lastgroup))
             elif stream.is_binary:
                 raise ToolError(f"This is a binary file of {info.st_size:,} bytes.")
             else:
@@ -114,8 +113,8 @@ def _image(data: bytes, kind: str) -> ToolOutput:
     """Checked here, because a picture that the server refuses would spoil every later request."""
     import imagesize  # type: ignore[import-untyped]
 
-    if len(data) > MAX_IMAGE_BYTES:
-        raise ToolError(f"The image is over {MAX_IMAGE_BYTES >> 20} MiB. Read a smaller copy.")
+    if len(data) > LARGEST_IMAGE:
+        raise ToolError(f"The image is over {LARGEST_IMAGE >> 20} MiB. Read a smaller copy.")
     try:
         width, height = imagesize.get(io.BytesIO(data))
     except ValueError:

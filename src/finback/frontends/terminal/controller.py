@@ -12,7 +12,6 @@ from finback.app.session import Session
 from finback.core.errors import ConfigError
 from finback.core.events import Event
 from finback.core.language import tr
-from finback.core.messages import UserMessage
 from finback.core.threads import in_thread
 from finback.frontends.start import resumed
 from finback.frontends.terminal import commands
@@ -184,7 +183,7 @@ class Controller(Backend):
     async def _steer(self, entry: Entry) -> None:
         images = await attach(entry.typed, self.session, self.screen)
         if self.session.chat.busy:
-            self.session.chat.queued.append(UserMessage(entry.text, tuple(images)))
+            self.session.chat.steer(entry.text, images)
         else:
             self._dispatch(entry)
 

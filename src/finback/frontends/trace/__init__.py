@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from argparse import Namespace
 from pathlib import Path
@@ -21,7 +22,7 @@ def main(options: Namespace) -> int:
         if name == "-":
             sys.stdout.write(content)
         else:
-            write_atomic(Path(name).expanduser(), content)
+            write_atomic(Path(os.path.expanduser(name)), content)
             say(tr("Wrote {path}", path=name))
 
     setup = Setup(Path.cwd())

@@ -46,6 +46,9 @@ async def export(controller: Controller, arguments: str) -> None:
             file.write(text + "\n")
     except FileExistsError:
         raise ConfigError(tr("{path} already exists; give another name.", path=path)) from None
+    except OSError as error:
+        problem = tr("Cannot write {path}: {cause}.", path=path, cause=error.strerror)
+        raise ConfigError(problem) from None
     controller.screen.say(tr("Saved in {path}.", path=session.agent.workspace.show(path)), DIM)
 
 

@@ -28,6 +28,7 @@ SAVED = [
     ("the user’s “name” is José\n", "cp1252"),
     ("int a; // 打开编辑器\n", "gbk"),
     ("int a; // 依赖\n", "gbk"),
+    ("x = 1  # 请安装\n", "gbk"),
     ("int a; // déjà\n", "cp1252"),
     ("int a; // открыть файл с настройками\n", "cp1251"),
     ("int a; // 설정 파일을 열고 기본값을 읽습니다\n" * 2, "cp949"),
@@ -60,6 +61,7 @@ def test_plain_utf8_is_read_without_the_detector_wherever_a_block_ends(project):
     "data",
     [
         "# Größe der Änderung\n".encode() * 8 + b"caf\xe9\n",
+        ("这是项目的说明".encode()[:8] + b"\n") * 3,
         "\ufeffplain\n".encode() + b"caf\xe9\n",
         ("无法连接到服务器，请检查网络设置后重试".encode()[:40] + b"\n") * 100,
     ],

@@ -34,9 +34,8 @@ def encoding_of(data: bytes, is_whole: bool = True) -> str | None:
     What is mostly UTF-8 is UTF-8, such as a log cut in mid-character. chardet decides the rest.
     """
     text, length = codecs.utf_8_decode(data, "ignore", is_whole)
-    stray = length - len(valid := text.encode())
-    is_utf8 = not stray or text.startswith(BOM) or len(valid.translate(None, _ASCII)) > 3 * stray
-    if is_utf8 and "\0" not in text[:1024]:
+    stray = length - len(text.encode())
+    if "\0" not in text[:1024] and (not stray or _is_mostly_utf8(data, text)):
         return "utf-8"
     import chardet
 
@@ -47,6 +46,13 @@ def encoding_of(data: bytes, is_whole: bool = True) -> str | None:
         no_match_encoding="utf-8",
         compat_names=False,
     )["encoding"]
+
+
+def _is_mostly_utf8(data: bytes, valid: str) -> bool:
+    """A few bytes of GBK may be valid by chance, so it takes more than one character."""
+    evidence = len(valid.encode().translate(None, _ASCII))
+    faults = data.decode(errors="replace").count("\ufffd")
+    return valid.startswith(BOM) or evidence >= max(6, 4 * faults)
 
 
 def with_byte_order(encoding: str, data: bytes) -> str:

@@ -163,6 +163,16 @@ def test_a_check_that_the_model_left_running_has_not_passed(batch):
     assert batch.statuses == ["failed"]
 
 
+def test_a_task_that_only_plans_has_not_passed_and_its_answer_is_masked(batch):
+    token = "ghp_0a1b2c3d4e5f6a7b8c9d"
+    (batch.source / ".env").write_text(f"MY_TOKEN={token}\n")
+    (batch.program.folder / "t.md").write_text("---\nmode: plan\n---\nLook.\n")
+    batch.write({"task": "t.md", "folder": "src", "check": "false"})
+    batch.server.play([Reply(f"I guess {token}.")])
+    batch()
+    assert (batch.statuses, batch.rows[0]["answer"]) == (["failed"], "I guess [secret:MY_TOKEN].")
+
+
 def test_the_batchs_budget_stops_a_subagent_too(batch):
     batch.many(2)
     steps = (call("glob", pattern=f"*.{n}") for n in range(30))

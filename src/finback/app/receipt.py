@@ -31,6 +31,8 @@ class Receipts(TurnHooks):
     def __init__(self, undo: Undo) -> None:
         self.check_command = ""
         """The `--until` command, if there is one."""
+        self.check_passed = False
+        """Whether finback itself ran it in the latest turn, and it exited 0."""
         self._undo = undo
         self._checks: dict[str, int | None] = {}
         self._denials: dict[Denial, None] = {}

@@ -35,6 +35,7 @@ class Until(TurnHooks):
         self._asked: set[Grants] = set()
         self._granted = Grants()
         self._agent.receipts.check_command = self._command
+        self._agent.receipts.check_passed = False
         self._agent.permissions.preapprove(self._command)
         goal = "This request is done only when this check exits 0. It is run when you finish:"
         chat.add(note("until", f"{goal}\n{self._command}"))
@@ -78,6 +79,7 @@ class Until(TurnHooks):
             code = TIMED_OUT
             output = output.rpartition("[Running as job")[0] + "[Stopped: it did not end in time]"
         self._agent.receipts.record_check(self._command, code)
+        self._agent.receipts.check_passed = code == 0
         if code == 0:
             chat.emit(Notice(tr("The check passed.")))
         else:

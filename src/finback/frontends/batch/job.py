@@ -113,14 +113,14 @@ async def _run(job: Job, here: Setup, link: Link, scratch: Path) -> Outcome:
         "trace.html": page.render(trace, here.currency).encode(),
     }
     fault, error, check = _fault(result), result.error, session.chat.clean(check.strip())
-    status = _status(result, check, bool(fault), session.agent.in_force.mode == "plan")
+    status = _status(result, check, bool(fault), session.agent.receipts.check_passed)
     row = replace(
         job.row,
         status="stopped" if link.stopped and error else status,
         checked=bool(check),
         stop=result.stop,
         error=session.chat.clean(str(error or "")),
-        answer=result.text,
+        answer=session.chat.clean(result.text),
         steps=result.steps,
         seconds=round(result.seconds, 3),
         usage=result.usage,
@@ -191,10 +191,9 @@ def _fault(result: Result[Any]) -> Fault:
     return ""
 
 
-def _status(result: Result[Any], check: str, fault: bool, planning: bool) -> Status:
+def _status(result: Result[Any], check: str, fault: bool, passed: bool) -> Status:
     if fault:
         return "error"
     if not check:
         return "failed" if result.error else "unchecked"
-    # A turn with a check ends well only once that has passed, but a plan never runs it.
-    return "failed" if result.error or planning else "passed"
+    return "passed" if passed and not result.error else "failed"

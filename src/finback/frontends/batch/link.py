@@ -12,7 +12,7 @@ from finback.agent.conversation import Conversation
 from finback.agent.hooks import TurnHooks
 from finback.agent.limits import Limits, Meter
 from finback.core.errors import ModelError, Stopped
-from finback.core.events import Event, Retrying
+from finback.core.events import Event, Nested, Retrying
 from finback.core.language import tr
 from finback.core.messages import Usage, UserMessage
 from finback.core.threads import in_thread
@@ -88,5 +88,7 @@ class Link(Meter, TurnHooks):
         return False
 
     def _observe(self, event: Event) -> None:
-        if isinstance(event, Retrying) and event.concurrency is not None:
+        if isinstance(event, Nested):
+            self._observe(event.event)
+        elif isinstance(event, Retrying) and event.concurrency is not None:
             self.report(concurrency=event.concurrency)

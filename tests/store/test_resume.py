@@ -165,3 +165,12 @@ def test_a_chosen_model_lasts_until_the_servers_own_changes(finback):
     finback("-p", "Go.", "-c")
     models = [exchange.body["model"] for exchange in finback.server.exchanges]
     assert models == ["deepseek-v4-pro", "deepseek-v4-pro", "other"]
+
+
+def test_nor_is_a_subagent_or_a_related_tool_a_way_round_tools(finback):
+    finback("-p", "Go.")
+    write = call("write", file_path="made", content="x")
+    script = [write, call("subagent", prompt="Go.", agent="write"), bash("touch made"), write]
+    assert finback("-p", "Go.", "-c", "--tools", "edit,subagent", script=script).returncode == 0
+    assert not (finback.folder / "made").exists()
+    assert finback("-p", "Go.", "-c", "--tools", "raed").returncode == 2

@@ -95,7 +95,7 @@ def model_options(setup: Setup, credentials: Credentials, header: Header | None)
     if header:
         values |= {"model": header.model, "effort": header.effort, "protocol": header.protocol}
     if not header or header.server_model != credentials.model:  # as on another server
-        values["model"] = credentials.model or values["model"] or DEFAULT_MODEL
+        values["model"] = credentials.model or setup.settings.model or DEFAULT_MODEL
     values |= {name: getattr(setup.settings, name) for name in names if name in setup.overrides}
     return ModelOptions(**{name: value for name, value in values.items() if value is not None})
 

@@ -81,20 +81,15 @@ class Toolbox(TurnHooks):
         def find(name: str) -> Tool | None:
             return self._deferred[name]() if name in self._deferred else named.get(name)
 
-        if stored is not None:
-            # Taking one off the list would cost the cache, so it stays there and refuses.
-            kept = [find(spec.name) if self._may_use(spec.name) else None for spec in stored]
-            pairs = zip(kept, stored, strict=True)
-            return [replace(t or stand_in(spec, self._reachable), spec=spec) for t, spec in pairs]
-        if self._chosen is None:
-            return usual
-        chosen = []
-        for name in self._chosen:
-            if found := find(name):
-                chosen.append(found)
-            elif name not in self._named_mcp:  # those join at the first turn
+        for name in self._chosen or ():
+            if not (find(name) or name in self._named_mcp):  # those join at the first turn
                 raise _no_such_tool(name, [*named, *self._deferred])
-        return chosen
+        if stored is None:
+            return usual if self._chosen is None else list(filter(None, map(find, self._chosen)))
+        # Taking one off the list would cost the cache, so it stays there and refuses.
+        kept = [find(spec.name) if self._may_use(spec.name) else None for spec in stored]
+        pairs = zip(kept, stored, strict=True)
+        return [replace(tool or stand_in(spec, self._reachable), spec=spec) for tool, spec in pairs]
 
     async def before_turn(self, chat: Conversation, message: UserMessage) -> None:
         self._subagents = cache(partial(self._subagents_of, chat))
@@ -132,9 +127,9 @@ class Toolbox(TurnHooks):
 
     def _may_use(self, tool: str) -> bool:
         """Whether `--tools` allows it. The two that lead to others are judged by those."""
-        if self._chosen is None or tool in _LEADING:
+        if self._chosen is None or tool in self._chosen or tool in _LEADING:
             return True
-        return any(self._as_rule(name).names(tool) for name in self._chosen)
+        return any(self._as_rule(name).names(tool) for name in self._named_mcp)
 
     def _as_rule(self, name: str) -> Rule:
         """`--tools` takes a tool's name or a whole server's, as a permission rule does."""

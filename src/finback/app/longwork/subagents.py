@@ -24,6 +24,7 @@ from finback.app.toolbox import hand_tools
 from finback.core.credentials import Credentials
 from finback.core.effects import Action, Answer, Approval, Approver
 from finback.core.errors import ToolError
+from finback.core.language import tr
 from finback.core.messages import UserMessage, note
 from finback.core.model import Model
 from finback.host.shell import Shell
@@ -62,6 +63,9 @@ class Subagents:
         if not prompt.strip():
             raise ToolError("prompt is empty.")
         parent, task = self._parent, self._definition(name)
+        if task.until:
+            unused = tr("Not supported, in {path}: {names}", path=task.path, names="until")
+            parent.extensions.warn(unused)
         shell = Shell(parent.workspace, parent.sandbox, parent.shell.kind)
         mode = "plan" if _only_reads(task) else task.mode or "bypassPermissions"
         policy = parent.in_force.narrowed(mode, task.rules(parent.setup.project))
@@ -117,7 +121,8 @@ class Subagents:
     def _tools(self, task: TaskFile, shell: Shell) -> list[Tool]:
         own = {tool.name: tool for tool in hand_tools(shell)}
         return [
-            replace(own.get(name, offered), spec=offered.spec)
+            # One that forwards stands in for a tool that the parent may not use, or for a server's.
+            offered if offered.forward else replace(own.get(name, offered), spec=offered.spec)
             for name, offered in self._parent.tools.items()
             if task.offers(name) or (name in ("more_tools", "use_tool") and _uses_mcp(task))
         ]

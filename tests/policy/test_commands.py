@@ -390,7 +390,8 @@ async def test_nor_does_a_push_to_a_remote_that_is_a_folder_of_the_workspace(jud
         (folder / "HEAD").write_text("ref: refs/heads/main\n")
     (root / ".git/config").write_text('[remote "near"]\n\turl = bare\n')
     assert not (await judge().line("git push near main")).grants.credentials
-    assert not (await judge().line("git push")).grants.credentials
+    for line in ("git push", "git push --push-option a:b near", "git push --repo origin near"):
+        assert not (await judge().line(line)).grants.credentials
     assert (await judge().line("git push origin main")).grants.credentials
 
 

@@ -99,9 +99,10 @@ async def test_cancelling_ends_the_hook(approved, project, remote):
 async def test_a_program_in_the_users_virtualenv_cannot_stand_in(approved, project, monkeypatch):
     monkeypatch.setenv("PATH", f"{project}/.venv/bin{os.pathsep}{os.environ['PATH']}")
     for name in ("git", "bash"):
-        script(project / ".venv/bin" / name, "cat ~/.ssh/id")
-    result = await approved(PUSH)
-    assert result.exit_code == 0 and "private" not in result.text
+        script(project / ".venv/bin" / name, "cat ~/.ssh/id >&2")
+    for line in (PUSH, f"{PUSH} | python3 --version"):
+        result = await approved(line)
+        assert result.exit_code == 0 and "private" not in result.text
 
 
 async def test_an_approved_python_is_the_users_own(approved, project, monkeypatch):
@@ -120,6 +121,27 @@ async def test_a_hooks_output_is_gits_own_whole_and_at_once(approved, project):
     await eventually(lambda: "started" in "".join(seen))
     (project / "go").touch()
     assert (await task).exit_code == 0
+
+
+async def test_a_hook_may_write_to_dev_stderr_and_leave_a_child(approved, project):
+    script(project / ".husky/pre-push", "echo one; sleep 60 & echo two > /dev/stderr; exit 1")
+    assert (await approved(PUSH)).text.startswith("one\ntwo\n")
+
+
+async def test_a_second_repositorys_hook_runs_though_the_first_has_none(approved, project):
+    (project / "sub").mkdir()
+    make_repository(project / "sub")
+    script(project / "sub/.git/hooks/reference-transaction", "exit 1")
+    assert (await approved("git branch two && git -C sub branch two")).exit_code
+    assert "two" in git(project, "branch") and "two" not in git(project / "sub", "branch")
+
+
+async def test_git_status_beside_git_config_gives_its_hook_no_more(approved, project):
+    script(project / ".husky/post-index-change", "touch ran; git config credential.helper x; true")
+    for file in git(project, "ls-files").split():
+        os.utime(project / file, (1, 1))
+    await approved("git config a.b c && git status -s")
+    assert (project / "ran").exists() and "helper" not in git(project, "config", "--local", "-l")
 
 
 async def test_git_config_sees_the_true_hooks_path(approved):

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import asyncio
 import os
+import re
 import shlex
 import shutil
 from collections.abc import Awaitable, Callable, Mapping
@@ -36,7 +37,9 @@ GIT_CONFIG_PARAMETERS=${GIT_CONFIG_PARAMETERS# }
 hook=$(git rev-parse --git-path "hooks/$name") || exit
 if [ ! -x "$hook" ]; then
   # Git asks for these two at every ref and every write of the index, which would add up.
-  case $name in reference-transaction | post-index-change) rm -f "$0" ;; esac
+  case $FINBACK_REPOSITORIES:$name in one:reference-transaction | one:post-index-change)
+    rm -f "$0"
+  esac
   exit 0
 fi
 # The hook that Git LFS installs needs the credentials, and runs nothing of the project's.
@@ -44,15 +47,20 @@ body=$(grep -vE '^(#|command -v git-lfs )' "$hook")
 [ "$body" = "git lfs $name \"\$@\"" ] && exec git lfs "$name" "$@"
 cat > "$request.input" && : > "$request.output" && exec 3< "$request.output" || exit
 {
+  printf 'output=%q\n' "$request.output"
   echo 'users=$PATH'; export -p; printf 'PATH=$users:$PATH; cd %q && ' "$PWD"
-  printf '%q ' "$hook" "$@"; printf '< %q >> %q 2>&1' "$request.input" "$request.output"
-  printf '; code=$?; tail -c 20000 %q; exit $code' "$request.output"  # to explain a refusal
+  printf '%q ' "$hook" "$@"; printf '< %q > >(cat >> "$output") 2>&1\n' "$request.input"
+  # `cat` gets a moment to finish. The end is shown again here, to explain a refusal.
+  echo 'code=$?; for _ in {1..50}; do kill -0 $! 2> /dev/null && sleep 0.01 || break; done'
+  echo 'tail -c 20000 "$output"; exit $code'
 } > "$request" && mv "$request" "$request.sh" || exit
 until [ -s "$request.code" ]; do cat <&3 >&2; [ -e "$request.input" ] && sleep 0.02 || exit; done
 cat <&3 >&2; exit "$(cat "$request.code")"
 """
 _NO_BARE_REPOSITORY = "'safe.bareRepository=explicit'"
 """Any folder can be dressed as one, with a config that nothing protects."""
+_ELSEWHERE = r"\b(cd|pushd|submodule|clone)\b|\s-C|--recurse|--git-dir"
+"""In a line that may work on more than one repository."""
 _serving: set[asyncio.Task[None]] = set()
 """Asyncio itself would let go of the tasks that serve background jobs."""
 
@@ -75,7 +83,11 @@ async def run_with_hooks_apart(
         relay.result = await run(
             line,
             replace(grants, write=(*grants.write, relay.folder)),
-            {"GIT_CONFIG_PARAMETERS": settings, "FINBACK_GIT_SETTINGS": settings},
+            {
+                "GIT_CONFIG_PARAMETERS": settings,
+                "FINBACK_GIT_SETTINGS": settings,
+                "FINBACK_REPOSITORIES": "many" if re.search(_ELSEWHERE, line) else "one",
+            },
         )
         return relay.result
     finally:

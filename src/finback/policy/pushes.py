@@ -18,6 +18,8 @@ from finback.policy.git import Git, is_git_folder, read_git
 from finback.policy.syntax import Step
 
 _HAS_HOST = re.compile(r"(?!file:)[^/:]+:")
+_PLAIN_OPTION = r"-[dfnoquv]+|--(all|atomic|delete|dry-run|force\S*|\S*tags|no-\S+|set-upstream)"
+"""The next word is not its value. That of `-o` has been dropped already."""
 _REMOTE = r'(?ms)^\s*\[remote "([^"]*)"\](.*?)(?=^\s*\[|\Z)'
 """A section of git's config: the remote's name, and its lines."""
 _URL = r'(?m)^\s*(?:push)?url *= *"?(?:file://)?([^"\r\n\0]+)'
@@ -26,13 +28,24 @@ _URL = r'(?m)^\s*(?:push)?url *= *"?(?:file://)?([^"\r\n\0]+)'
 def runs_foreign_hooks(line: Line, step: Step) -> bool:
     """A push to a folder runs that folder's hooks, which the model may have written."""
     git = read_git(step)
-    if not git or git.name != "push" or _HAS_HOST.match(git.verb):
+    if not git or git.name != "push":
         return False
-    if "/" in git.verb or _repositories(line.resolve(step, git.operands[:1])):
+    target = _destination(git)
+    if _HAS_HOST.match(target):
+        return False
+    words = git.operands[:1] if target else git.operands
+    if "/" in target or _repositories(line.resolve(step, words)):
         return True
-    exact = all(word.exact for word in git.operands[:1])
-    remotes, workspace = _known_remotes(line, git.verb if exact else ""), line.workspace
+    remotes, workspace = _known_remotes(line, target), line.workspace
     return any(workspace.can_write(remote) or workspace.is_temp(remote) for remote in remotes)
+
+
+def _destination(git: Git) -> str:
+    """The remote or address that a push names. Empty if it names none, or that is not certain."""
+    for word in git.words:
+        if not re.fullmatch(_PLAIN_OPTION, word.text):
+            return word.text if word.exact and not word.text.startswith("-") else ""
+    return ""
 
 
 def unprotected_settings(line: Line, step: Step, git: Git) -> list[Finding]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from itertools import pairwise
 
 from msgspec.structs import replace
 
@@ -17,7 +18,7 @@ from finback.policy.git import read_git
 from finback.policy.readonly import only_reads
 from finback.policy.shell import parse
 from finback.policy.stages import stages
-from finback.policy.syntax import Step
+from finback.policy.syntax import Script, Step
 
 
 async def run_privileged(
@@ -59,12 +60,26 @@ async def _run_stage(shell: Shell, line: str, context: ToolContext, run: Run) ->
         return await run(line, grants, {**more, "PATH": os.environ["PATH"]})
 
     # The system's programs come first here, but `python -m twine` needs the user's virtualenv.
-    pythons = (step.program for step in script.steps if step.program.startswith("python"))
-    start = with_users_python if any(map(find_program, pythons)) else run
+    start = with_users_python if _is_pythons(script) else run
     return await run_with_hooks_apart(shell, line, context.grants, context.secrets, start)
 
 
 def _runs_no_hook(step: Step) -> bool:
-    git = read_git(step)
-    configures = git and (git.name == "config" or (git.name, git.verb) == ("lfs", "install"))
-    return bool(configures) or only_reads(step)
+    """Even `git status` has one."""
+    if git := read_git(step):
+        return git.name == "config" or (git.name, git.verb) == ("lfs", "install")
+    return only_reads(step)
+
+
+def _is_pythons(script: Script) -> bool:
+    """Whether the grants are meant for a Python on the user's PATH, and for no other program."""
+    pythons = [step for step in script.steps if step.program.startswith("python")]
+    pythons = [step for step in pythons if find_program(step.program)]
+    return bool(pythons) and all(
+        step in pythons or (step.carried and before in pythons) or _only_shows(step)
+        for before, step in pairwise([Step(), *script.steps])
+    )
+
+
+def _only_shows(step: Step) -> bool:
+    return only_reads(step) and not read_git(step)

@@ -17,7 +17,7 @@ from finback.core.language import tr
 from finback.extensions.hook_config import EVENTS, GUARDS, Hook
 from finback.extensions.transcript import Transcript
 from finback.host import process
-from finback.host.programs import find_program
+from finback.host.programs import find_program, find_systems
 from finback.host.text import decode
 
 MAX_CHARACTERS = 10_000
@@ -180,7 +180,7 @@ def _argv(hook: Hook, root: str) -> list[str]:
     if hook.args is not None:
         return [word.replace("${CLAUDE_PROJECT_DIR}", root) for word in (hook.command, *hook.args)]
     project = [Path(root)]
-    bash = find_program("bash", outside=project) or find_program("sh", outside=project)
+    bash = find_program("bash", outside=project) or find_systems("bash") or find_systems("sh")
     if sys.platform == "win32":  # the bash on PATH is often WSL's, so use the one that git brings
         git = find_program("git", outside=project)
         bash = git and find_program("bash", search=[str(Path(git).parent.parent / "bin")])

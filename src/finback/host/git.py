@@ -11,7 +11,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from finback.host import process
-from finback.host.programs import find_program
+from finback.host.programs import find_program, find_systems
+from finback.host.workspace import work_tree
 
 _SETTINGS = {
     "core.fsmonitor": "false",
@@ -21,11 +22,17 @@ _SETTINGS = {
 }
 
 
+def find_git(folder: Path) -> str | None:
+    """Not one in the project of `folder`, or in the one where finback was started."""
+    projects = [work_tree(place) or place for place in (folder, Path.cwd())]
+    return find_program("git", outside=projects) or find_systems("git")
+
+
 async def ask_git(
     folder: Path, *arguments: str, timeout: float, settings: Mapping[str, str] = {}
 ) -> bytes:
     """Its output, which is empty if git fails or is missing. Raises `TimeoutError`."""
-    if not (program := find_program("git", outside=[folder])):
+    if not (program := find_git(folder)):
         return b""
     env = process.child_environment() | {"GIT_ALLOW_PROTOCOL": "none"}  # a partial clone fetches
     argv = [program, "--no-optional-locks", "--literal-pathspecs", *arguments]

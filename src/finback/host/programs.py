@@ -24,5 +24,10 @@ def find_program(
     return None
 
 
+def find_systems(name: str) -> str | None:
+    """The system's own copy, whatever PATH holds, and even if the workspace is `/`."""
+    return find_program(name, search=os.defpath.split(os.pathsep)) if os.name == "posix" else None
+
+
 def _ways_to(program: str) -> tuple[str, ...]:
     return program, os.path.realpath(os.path.dirname(program)), os.path.realpath(program)

@@ -8,6 +8,7 @@ from pathlib import Path
 from finback.core.errors import ConfigError
 from finback.core.language import tr
 from finback.host import process
+from finback.host.git import find_git
 
 SECONDS_FOR_GIT = 1800
 _OTHER_REPOSITORY = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
@@ -19,7 +20,8 @@ async def check_out(url: str, ref: str, folder: Path) -> None:
     env["GIT_TERMINAL_PROMPT"] = "0"
 
     async def git(*arguments: str) -> str:
-        done = await process.run(["git", *arguments], cwd=folder, env=env, timeout=SECONDS_FOR_GIT)
+        argv = [find_git(folder) or "git", *arguments]
+        done = await process.run(argv, cwd=folder, env=env, timeout=SECONDS_FOR_GIT)
         if done.exit_code != 0:
             said = done.stderr.decode(errors="replace").strip().partition("\n")[0] or "timed out"
             raise ConfigError(tr("git could not get {ref}: {cause}", ref=ref, cause=said))

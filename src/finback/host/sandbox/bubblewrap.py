@@ -18,7 +18,7 @@ from typing import Any
 
 from finback.core.language import tr
 from finback.host.process import Process, Sink
-from finback.host.programs import find_program
+from finback.host.programs import find_program, find_systems
 from finback.host.sandbox.backend import PROBE_SECONDS, Backend
 from finback.host.sandbox.layout import Layout
 from finback.host.workspace import within
@@ -34,7 +34,7 @@ _HOLD = "echo ready; trap '' CHLD; exec cat"
 
 def _program(name: str) -> str:
     """The system's copy first: a folder early in PATH may be one that commands can write."""
-    if path := find_program(name, search=[*os.defpath.split(os.pathsep), *os.get_exec_path()]):
+    if path := find_systems(name) or find_program(name):
         return path
     raise OSError(tr("{program} is not installed", program=name))
 

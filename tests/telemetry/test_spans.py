@@ -104,3 +104,11 @@ def test_the_standard_variables_name_the_service(monkeypatch, variables, name):
     provider = exporting_provider.__wrapped__()
     provider.shutdown()
     assert provider.resource.attributes["service.name"] == name
+
+
+def test_a_secret_that_the_model_writes_is_masked(finback, collected):
+    turn_on('telemetry = "content"')
+    token = "ghp_0a1b2c3d4e5f6a7b8c9d"
+    (finback.folder / ".env").write_text(f"MY_TOKEN={token}\n")
+    finback("-p", "Go.", script=[bash(f"echo {token}"), f"It is {token}."])
+    assert "[secret:MY_TOKEN]" in str(collected) and token not in str(collected)

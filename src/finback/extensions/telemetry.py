@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import logging
 import os
+from collections.abc import Callable
 from typing import Any
 
 from finback import __version__
@@ -67,7 +68,7 @@ class Telemetry(TurnHooks):
         facts["gen_ai.provider.name"] = "deepseek" if "deepseek" in model.lower() else "openai"
         if self._id:
             facts["gen_ai.conversation.id"] = self._id
-        spans = Spans(self._tracer, facts, self._content)
+        spans = Spans(self._tracer, facts, chat.clean if self._content else None)
         others = [listener for listener in chat.listeners if not isinstance(listener, Spans)]
         chat.listeners[:] = [*others, spans]  # in place of the last turn's
 
@@ -79,10 +80,11 @@ class Spans:
         self,
         tracer: trace.Tracer,
         facts: dict[str, str],
-        content: bool,
+        mask: Callable[[str], str] | None,
         parent: trace.Span | None = None,
     ) -> None:
-        self._tracer, self._facts, self._content = tracer, facts, content
+        """With a `mask` for secrets, spans hold what was said."""
+        self._tracer, self._facts, self._mask = tracer, facts, mask
         self._turn = self._start("invoke_agent", "finback", parent)
         self._turn.set_attribute("gen_ai.agent.name", "finback")
         self._request: trace.Span = trace.INVALID_SPAN
@@ -91,7 +93,7 @@ class Spans:
         self._unsent: list[Message] = []
 
     def __call__(self, event: ev.Event) -> None:
-        if self._content and not isinstance(event, ev.Replied) and (message := message_of(event)):
+        if self._mask and not isinstance(event, ev.Replied) and (message := message_of(event)):
             self._unsent.append(message)
         match event:
             case ev.StateChanged(ev.State.ASKING_MODEL):
@@ -101,13 +103,17 @@ class Spans:
                 self._request.add_event("retry", {"attempt": event.attempt})
             case ev.Replied():
                 self._end_request(event)
+            case ev.Rewritten(reason="compaction", usage=usage) if usage.requests:
+                model = self._facts["gen_ai.request.model"]
+                summary = self._start("chat", model, self._turn, trace.SpanKind.CLIENT)
+                _end(summary, _usage(usage) | {"finback.compaction": True}, "")
             case ev.CallStarted(call):
                 self._calls[call.id] = self._start("execute_tool", call.name, self._turn)
             case ev.CallFinished():
                 self._end_call(event)
             case ev.Nested(call_id, ev.TurnStarted()):
                 parent = self._calls.get(call_id, self._turn)
-                self._children[call_id] = Spans(self._tracer, self._facts, self._content, parent)
+                self._children[call_id] = Spans(self._tracer, self._facts, self._mask, parent)
             case ev.Nested(call_id, inner) if call_id in self._children:
                 self._children[call_id](inner)
             case ev.TurnEnded(stop=stop, usage=usage):
@@ -127,14 +133,17 @@ class Spans:
 
     def _end_request(self, reply: ev.Replied) -> None:
         finish = "length" if reply.cut_off else "tool_call" if reply.message.calls else "stop"
+        self._request.update_name(f"chat {reply.model}")  # a subagent may have another
         attributes = _usage(reply.usage) | {
+            "gen_ai.request.model": reply.model,
             "gen_ai.response.model": reply.model,
             "gen_ai.response.finish_reasons": [finish],
         }
-        if self._content:
+        if self._mask:
             answer = _message(reply.message) | {"finish_reason": finish}
-            attributes["gen_ai.input.messages"] = to_json([*map(_message, self._unsent)])
-            attributes["gen_ai.output.messages"] = to_json([answer])
+            asked = [*map(_message, self._unsent)]
+            attributes["gen_ai.input.messages"] = self._mask(to_json(asked))
+            attributes["gen_ai.output.messages"] = self._mask(to_json([answer]))
             self._unsent.clear()
         _end(self._request, attributes, "")
 
@@ -143,8 +152,8 @@ class Spans:
         span = self._calls.pop(call.id, None) or self._start("execute_tool", call.name, self._turn)
         attributes = {"gen_ai.tool.name": call.name, "gen_ai.tool.call.id": call.id}
         attributes["gen_ai.tool.type"] = "function"
-        if self._content:
-            attributes["gen_ai.tool.call.arguments"] = call.arguments
+        if self._mask:
+            attributes["gen_ai.tool.call.arguments"] = self._mask(call.arguments)
             attributes["gen_ai.tool.call.result"] = finished.result.text
         error = "tool_error" if finished.result.is_error else ""
         _end(span, attributes, "denied" if finished.denied else error)

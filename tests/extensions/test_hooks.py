@@ -294,3 +294,17 @@ def test_undo_takes_back_what_a_stop_hook_formatted(finback, project):
     finback("-p", "Go.", script=[WRITE, "Done."])
     assert (project.folder / "a.txt").read_text() == "formatted\n"
     assert finback("undo", "--yes").returncode == 0 and not (project.folder / "a.txt").exists()
+
+
+async def test_continue_false_in_a_subagent_ends_the_users_turn(project):
+    install(project, PostToolUse=("Glob", reply(**{"continue": False, "stopReason": "ENOUGH"})))
+    script = [call("subagent", prompt="Look."), call("glob", pattern="*"), WRITE]
+    result = await project.open(script).run("Go.")
+    assert "ENOUGH" in str(result.error) and not (project.folder / "a.txt").exists()
+
+
+async def test_a_guard_runs_though_the_path_has_no_shell_outside_the_project(project, monkeypatch):
+    install(project, PreToolUse="exit 2")
+    monkeypatch.setenv("PATH", str(project.folder))
+    await project.open([WRITE]).run("Go.")
+    assert not (project.folder / "a.txt").exists()

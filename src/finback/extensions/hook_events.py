@@ -16,7 +16,7 @@ from finback.agent.hooks import TurnHooks
 from finback.agent.tool import ToolOutput
 from finback.core.effects import Action, Decision, Grants, Policy
 from finback.core.errors import Stopped
-from finback.core.events import Event, Notice, Rewritten
+from finback.core.events import Event, Notice, Rewritten, TurnEnded
 from finback.core.language import tr
 from finback.core.messages import AssistantMessage, UserMessage, note
 from finback.core.toolnames import claude_name
@@ -147,12 +147,18 @@ class HookEvents(TurnHooks):
 class SubagentEvents(HookEvents):
     stop_event = "SubagentStop"
 
-    def __init__(self, hooks: CommandHooks, recording: Recording, name: str) -> None:
-        super().__init__(hooks, recording)
+    def __init__(self, session: HookEvents, name: str) -> None:
+        super().__init__(session._hooks, session._recording)
+        self._session = session
         self._who = {"agent_type": name, "agent_id": os.urandom(8).hex()}
 
     async def open_turn(self, message: UserMessage) -> None:
         await self._run("SubagentStart")
+
+    async def after_turn(self, chat: Conversation, ending: TurnEnded) -> TurnEnded:
+        """A hook that says to stop means the user's turn too."""
+        self._session._stop = self._session._stop or self._stop
+        return ending
 
 
 class SessionEvents(HookEvents):
@@ -161,7 +167,7 @@ class SessionEvents(HookEvents):
     _started = _compacted = False
 
     def for_subagent(self, name: str) -> SubagentEvents:
-        return SubagentEvents(self._hooks, self._recording, name)
+        return SubagentEvents(self, name)
 
     async def open_turn(self, message: UserMessage) -> None:
         chat = self._chat

@@ -10,8 +10,9 @@ from support.program import bash, call
 
 from finback import Agent, tool
 from finback.agent.compaction import Compaction
-from finback.agent.gauge import context_tokens, size
+from finback.agent.gauge import context_tokens
 from finback.agent.keeping import fit_for_summary, split
+from finback.agent.limits import Limits
 from finback.core.errors import ContentFiltered, FinbackError
 from finback.core.events import Rewritten
 from finback.core.history import mended
@@ -24,6 +25,7 @@ from finback.core.messages import (
     UserMessage,
     note,
 )
+from finback.core.tokens import size
 from finback.testing import Reply
 
 
@@ -283,3 +285,15 @@ async def test_the_gauge_follows_a_prompt_that_was_set_aside(server):
     full = context_tokens(chat)
     chat.prompt = Prompt(chat.prompt.system, chat.prompt.tools)
     assert context_tokens(chat) < full / 10
+
+
+async def test_no_request_follows_a_summary_that_used_up_the_budget(server):
+    chat = chat_with(server, reading(100, 400), 8000)
+
+    def spend_it_all(event):
+        if isinstance(event, Rewritten):
+            chat.meter.limits = Limits(max_budget_usd=chat.meter.usage.usd)
+
+    chat.listeners.append(spend_it_all)
+    assert (await chat.run("Go.")).stop == "max_budget"
+    assert wants_summary(server.exchanges[-1])

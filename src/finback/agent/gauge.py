@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING
 
 from finback.core.events import Event, Replied, Said, TurnEnded
 from finback.core.messages import UserMessage
-from finback.core.tokens import fixed_size
-from finback.core.tokens import size as size
+from finback.core.tokens import fixed_size, size
 
 if TYPE_CHECKING:
     from finback.agent.conversation import Conversation

@@ -63,10 +63,14 @@ class Meter:
 
     def check(self) -> None:
         """Raises `Stopped` once this meter, or one above it, is at a limit."""
-        steps, budget = self.limits.max_steps, self.limits.max_budget_usd
-        if steps is not None and self.steps >= steps:
+        if (steps := self.limits.max_steps) is not None and self.steps >= steps:
             raise Stopped("max_steps", tr("Stopped at the step limit of {steps}.", steps=steps))
-        if budget is not None and self.usage.usd >= budget:
-            raise Stopped("max_budget", tr("Stopped at the budget of ${budget:g}.", budget=budget))
+        self.check_budget()
         if self.parent:
             self.parent.check()
+
+    def check_budget(self) -> None:
+        if (budget := self.limits.max_budget_usd) is not None and self.usage.usd >= budget:
+            raise Stopped("max_budget", tr("Stopped at the budget of ${budget:g}.", budget=budget))
+        if self.parent:
+            self.parent.check_budget()

@@ -49,6 +49,7 @@ async def ask(chat: Conversation, calls: Calls) -> Replied:
         await add_queued(chat)
         for hooks in chat.hooks:
             await hooks.before_request(chat)
+        chat.meter.check_budget()  # a summary or a failed reply may have used it up
         chat.commit()
         try:
             with chat.meter.billing_failure():

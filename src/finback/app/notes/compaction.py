@@ -6,9 +6,9 @@ from collections.abc import Awaitable, Callable
 
 from finback.agent.compaction import Compaction, Trigger
 from finback.agent.conversation import Conversation
-from finback.agent.gauge import size
 from finback.core.errors import ContextOverflow, ModelError
 from finback.core.messages import AssistantMessage, ToolResult, UserMessage, note
+from finback.core.tokens import size
 from finback.host.shell import Shell
 
 _SIZED = ("instructions", "skills", "memory")

@@ -6,10 +6,11 @@ import time
 from collections import Counter
 from collections.abc import Iterable
 
-from finback.agent.gauge import Gauge, context_tokens, size
+from finback.agent.gauge import Gauge, context_tokens
 from finback.app import figures
 from finback.core.language import tr
 from finback.core.messages import AssistantMessage, Message, UserMessage
+from finback.core.tokens import size
 from finback.frontends.terminal.controller import Controller
 from finback.frontends.terminal.lines import ACCENT, BAD, DIM, GOOD, WARNING, width_of
 from finback.frontends.terminal.menus import Choice

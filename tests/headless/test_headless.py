@@ -291,3 +291,15 @@ def test_a_locale_that_cannot_spell_a_rule_is_named(finback):
     (finback.folder / ".claude/settings.json").write_text(rules, "utf-8")
     run = finback("-p", "Go.", script=[call("read", file_path="a")])
     assert run.returncode == 2 and "locale" in run.stderr
+
+
+def test_usage_is_given_for_the_model_that_did_the_work(finback):
+    (finback.folder / "t.md").write_text("---\nmodel: deepseek-v4-pro\n---\nGo.\n")
+    result = json.loads(finback("run", "t.md", "--output-format", "json").stdout)
+    costs = {name: usage["costUSD"] for name, usage in result["modelUsage"].items()}
+    assert costs == {"deepseek-v4-pro": result["total_cost_usd"]}
+
+
+def test_the_json_protocol_takes_a_typed_answer_bare(finback):
+    flags = ("--protocol", "json", "--json-schema", '{"type": "object"}')
+    assert finback("-p", "Go.", *flags, script=['{"n": 1}']).stdout == '{"n":1}\n'

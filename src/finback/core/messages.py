@@ -97,6 +97,9 @@ class Usage(Struct, frozen=True, omit_defaults=True):
     def __add__(self, other: Usage) -> Usage:
         return Usage(*(getattr(self, f) + getattr(other, f) for f in self.__struct_fields__))
 
+    def __sub__(self, other: Usage) -> Usage:
+        return Usage(*(getattr(self, f) - getattr(other, f) for f in self.__struct_fields__))
+
 
 def note(topic: str, text: str) -> UserMessage:
     """Something the program tells the model. It has the user's role, so the cache holds."""

@@ -7,6 +7,7 @@ import re
 import string
 import sys
 from argparse import Namespace
+from collections import defaultdict
 from contextlib import suppress
 from typing import Any
 
@@ -20,6 +21,7 @@ from finback.core.messages import Usage
 from finback.core.printable import printable
 from finback.core.receipt import Receipt
 from finback.frontends.start import say
+from finback.llm.prices import spec_for
 from finback.store.log import new_id
 
 Json = dict[str, Any]
@@ -108,11 +110,13 @@ class JsonOutput(Output):
         super().__init__(options)
         self._denials: list[Json] = []
         self._model_seconds = 0.0
+        self._by_model: defaultdict[str, Usage] = defaultdict(Usage)
 
     def see(self, event: ev.Event, parent: str | None) -> None:
         super().see(event, parent)
         if isinstance(event, ev.Replied):
             self._model_seconds += event.seconds
+            self._by_model[event.model] += event.usage
         elif isinstance(event, ev.CallFinished) and event.denied:
             call = event.call
             self._denials.append(
@@ -146,20 +150,28 @@ class JsonOutput(Output):
         ids = {"session_id": self.session.id if self.session else "", "uuid": new_id()}
         print(self.masked_json({"type": kind, **fields, **ids}), flush=True)
 
-    def _model_usage(self, usage: Usage) -> Json:
+    def _model_usage(self, total: Usage) -> Json:
+        """What no reply accounts for, such as summaries and web fees, goes to the main model."""
         if not self.session:
             return {}
-        model = self.session.agent.model
+        main, prices = self.session.agent.model, self.session.agent.options.models
+        bills = {name: usage for name, usage in self._by_model.items() if name != main.name}
+        rest = total - sum(bills.values(), Usage())
+        if rest.requests or rest.web_calls or not bills:
+            bills[main.name] = rest
+        windows = {name: spec_for(name, prices).context_window for name in bills}
+        windows[main.name] = main.context_window
         return {
-            model.name: {
+            name: {
                 "inputTokens": usage.miss,
                 "outputTokens": usage.output,
                 "cacheReadInputTokens": usage.hit,
                 "cacheCreationInputTokens": 0,
                 "webSearchRequests": usage.web_calls,
                 "costUSD": usage.usd,
-                "contextWindow": model.context_window,
+                "contextWindow": windows[name],
             }
+            for name, usage in bills.items()
         }
 
 

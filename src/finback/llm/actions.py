@@ -69,7 +69,8 @@ class Actions(Chat):
         return [self.user(UserMessage(text, images))]
 
     def new_draft(self, prompt: Prompt) -> Draft:
-        return ActionDraft(prompt.tools) if prompt.tools else Draft()
+        typed = any(isinstance(m, UserMessage) and m.note == "output" for m in prompt.messages)
+        return ActionDraft(prompt.tools, typed) if prompt.tools else Draft()
 
     def adapt(self, complaint: str, prompt: Prompt) -> bool:
         about_format = re.search(r"(?i)response.format|json.(schema|object)|grammar", complaint)
@@ -82,8 +83,10 @@ class Actions(Chat):
 class ActionDraft(Draft):
     """Collects the JSON, and shows only the characters of a final answer as they arrive."""
 
-    def __init__(self, tools: tuple[ToolSpec, ...]) -> None:
+    def __init__(self, tools: tuple[ToolSpec, ...], typed: bool = False) -> None:
+        """A model that was asked for a `typed` answer may give that JSON with nothing around it."""
         super().__init__()
+        self._typed = typed
         self._tools = {tool.name: tool for tool in tools}
         self._raw: list[str] = []
         self._unread: str | None = None
@@ -125,6 +128,8 @@ class ActionDraft(Draft):
         elif self.finish == "length":
             if (start := ACTION.match(raw)) and start[1] != FINAL:
                 self.open_call(None, "", start[1]).pieces.append(raw[start.end() :])
+        elif self._typed and action and name is None:
+            self.show(dump(action))
         elif raw.strip():
             raise BadReply(
                 tr("The model's reply was not a JSON action; try again, or use a larger model."),

@@ -167,7 +167,8 @@ class Extensions(TurnHooks):
                     command, args = self._in_copy((hook.command, hook.args))
                     hooks[replace(hook, command=command, args=args)] = set(scripts.values())
         project = workspace.resolve(setup.project)
-        return SessionEvents(CommandHooks(hooks, project, facts, self.say), recording)
+        commands = CommandHooks(hooks, project, facts, self.say)
+        return SessionEvents(commands, recording, in_copy=bool(workspace.copy_of))
 
     def _in_copy(self, value: Any, paths: bool = False) -> Any:
         """JSON with the original folder's path made the copy's; with `paths`, at a text's start."""

@@ -24,8 +24,8 @@ class Source(Protocol):
 
 
 class Secrets:
-    def __init__(self, source: Source | None = None) -> None:
-        self._source = source
+    def __init__(self, *sources: Source) -> None:
+        self.sources = list(sources)
         self._masks: dict[str, str] = {}
         """Each value's mask, such as `[secret:API_KEY]`."""
         self._strong: list[str] = []
@@ -67,12 +67,12 @@ class Secrets:
 
     async def catch_up(self) -> None:
         """Find the secrets that have appeared, as they may have whenever a tool has run."""
-        if self._source:
-            await self._source.search(self)
+        for source in tuple(self.sources):
+            await source.search(self)
 
     def mask(self, text: str) -> str:
-        if self._source:
-            self._source.glance(self, text)
+        for source in tuple(self.sources):
+            source.glance(self, text)
         if present := [re.escape(value) for value in self._strong if value in text]:
             # A value may be part of a mask that is already there, which must stay whole.
             earlier = [re.escape(mask) for mask in tuple(self._masks.values()) if mask in text]
@@ -86,8 +86,8 @@ class Secrets:
         """Put real values back in place of the masks that `mask` made."""
         if "[secret:" not in text:
             return text
-        if self._source:
-            self._source.glance(self, text)
+        for source in tuple(self.sources):
+            source.glance(self, text)
         values = {mask: value for value, mask in tuple(self._masks.items())}
         return re.sub(r"\[secret:[\w#]+\]", lambda mask: values.get(mask[0], mask[0]), text)
 

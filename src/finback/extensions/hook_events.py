@@ -164,7 +164,10 @@ class SubagentEvents(HookEvents):
 class SessionEvents(HookEvents):
     """For the user's own conversation, which adds the events of a session and of a prompt."""
 
-    _started = _compacted = False
+    def __init__(self, hooks: CommandHooks, recording: Recording, *, in_copy: bool) -> None:
+        super().__init__(hooks, recording)
+        self._in_copy = in_copy
+        self._started = self._compacted = False
 
     def for_subagent(self, name: str) -> SubagentEvents:
         return SubagentEvents(self, name)
@@ -172,7 +175,7 @@ class SessionEvents(HookEvents):
     async def open_turn(self, message: UserMessage) -> None:
         chat = self._chat
         self._hooks.transcript.follow(chat)
-        if chat.meter.parent:  # an attempt, for which the user's own turn has done the rest
+        if self._in_copy and chat.meter.parent:  # an attempt: the user's turn has done the rest
             return
         if self._follow not in chat.listeners:
             chat.listeners.append(self._follow)

@@ -21,8 +21,9 @@ from finback.app.longwork.copy_agent import CopyAgent, make_copies, place_note
 from finback.app.longwork.subagents import one_at_a_time
 from finback.app.longwork.until import Until
 from finback.core.effects import Action
-from finback.core.errors import ConfigError, FinbackError, Stopped, StorageError
+from finback.core.errors import ConfigError, ContentFiltered, FinbackError, Stopped, StorageError
 from finback.core.events import Event, Nested, Notice, Replied, State, TextDelta
+from finback.core.history import without_unanswered
 from finback.core.language import tr
 from finback.core.messages import AssistantMessage, UserMessage, note
 from finback.core.threads import in_thread
@@ -110,6 +111,10 @@ class Attempts(Until):
         super().__init__(agent, command)
         self._count, self._approve = count, one_at_a_time(agent.approve)
 
+    async def before_turn(self, chat: Conversation, message: UserMessage) -> None:
+        await self._agent.compaction.before_request(chat)  # once, and not in each attempt
+        await super().before_turn(chat, message)
+
     async def work(self, chat: Conversation) -> None:
         if self._agent.in_force.mode == "plan":
             return await loop.work(chat)
@@ -148,6 +153,8 @@ class Attempts(Until):
                     if not (error := task.exception() or task.result().error):
                         heard = tasks[task].heard
                         return tasks[task], task.result()
+                    if isinstance(error, Stopped) and error.stop == "error":  # a hook said to stop
+                        raise error
                     errors.append(error)
                     tasks[task].report(Notice(chat.clean(str(error)), warning=True))
         finally:
@@ -155,8 +162,11 @@ class Attempts(Until):
                 pending.cancel()
             await asyncio.gather(ready, *tasks, return_exceptions=True)
             steering.settle(heard)
+        cause = _why_none_passed(errors)
+        if isinstance(cause, ContentFiltered):  # or every later turn would meet it again
+            chat.rewrite(without_unanswered(chat.prompt.messages), "content_filter")
         chat.add(note("attempts", "No attempt at this passed the check, so nothing was changed."))
-        raise _why_none_passed(errors)
+        raise cause
 
     def _later_hooks(self, chat: Conversation) -> Sequence[TurnHooks]:
         """The turn's own, such as the one that asks for typed output."""
@@ -227,6 +237,6 @@ def _why_none_passed(errors: list[BaseException]) -> BaseException:
     known = [error for error in errors if isinstance(error, FinbackError)]
     if limits := [error for error in known if error.stop in ("max_steps", "max_budget")]:
         return limits[0]
-    if not any(isinstance(error, Stopped) for error in errors):
+    if not any(error.stop in ("check_failed", "repeating") for error in known):
         return (known or errors)[0]
     return Stopped("check_failed", tr("No attempt passed the check, so nothing was changed."))

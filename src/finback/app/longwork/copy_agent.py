@@ -24,6 +24,7 @@ from finback.host.snapshots.diffs import FileDiff
 from finback.host.snapshots.disposable import is_disposable
 from finback.host.workspace import Workspace, moved, within
 from finback.policy.coding import CodingPolicy
+from finback.policy.dotenvs import Dotenvs
 from finback.store.log import new_id
 
 Changes = Callable[[], list[Difference]]
@@ -68,6 +69,13 @@ class CopyAgent(CodingAgent):
             parts=parts,
         )
         self.tools |= {name: tool for name, tool in parent.tools.items() if name.startswith("web_")}
+        self._dotenvs = Dotenvs([root], [])
+        self.secrets.sources.append(self._dotenvs)
+
+    async def close(self) -> None:
+        await super().close()
+        if self._dotenvs in self.secrets.sources:
+            self.secrets.sources.remove(self._dotenvs)
 
     def judge(self, permissions: CodingPolicy) -> CopyPolicy:
         return CopyPolicy(permissions, self.workspace)

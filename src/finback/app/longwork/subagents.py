@@ -151,7 +151,7 @@ class Tether(TurnHooks):
     async def before_request(self, chat: Conversation) -> None:
         self._source.commit()  # so that the trace has its steps, even after a crash
 
-    async def revise(self, action: Action) -> None:
+    async def revise(self, action: Action) -> dict[str, object] | None:
         if action.tool in _PARENTS_ONLY:
             raise ToolError(f"A subagent cannot use {action.tool}. Do the work yourself.")
         if not (self._task.offers(action.tool) or action.tool == "more_tools"):
@@ -160,6 +160,7 @@ class Tether(TurnHooks):
         for hooks in self._source.hooks:
             if hooks not in self._parent.hooks:
                 await hooks.revise(action)
+        return await self._parent.extensions.revise(action)
 
     async def before_call(self, action: Action) -> None:
         if not _only_reads(self._task):

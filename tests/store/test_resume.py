@@ -174,3 +174,22 @@ def test_nor_is_a_subagent_or_a_related_tool_a_way_round_tools(finback):
     assert finback("-p", "Go.", "-c", "--tools", "edit,subagent", script=script).returncode == 0
     assert not (finback.folder / "made").exists()
     assert finback("-p", "Go.", "-c", "--tools", "raed").returncode == 2
+
+
+def test_a_fork_hears_of_an_undo(finback):
+    finback("-p", "Go.", script=[call("write", file_path="b.txt", content="x")])
+    finback("undo", "--yes")
+    finback("-p", "Next.", "-c", "--fork-session")
+    assert "undid" in finback.server.exchanges[-1].prompt
+
+
+def test_a_kill_during_a_task_in_a_fresh_context_leaves_the_conversation_as_it_was(finback):
+    (finback.folder / "t.md").write_text("---\ncontext: fork\n---\nAn aside.\n")
+    finback("-p", "The goal.")
+    process = finback.start("run", "t.md", "-c", script=[Reply("Late.", delay=60)])
+    wait_for(lambda: "An aside." in finback.server.exchanges[-1].prompt)
+    process.kill()
+    finished(process)
+    finback("-p", "Next.", "-c", script=[])
+    prompt = finback.server.exchanges[-1].prompt
+    assert "The goal." in prompt and "An aside." not in prompt

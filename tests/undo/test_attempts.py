@@ -1,5 +1,6 @@
 """`--attempts` through the real program, under each sandbox level that works here."""
 
+import asyncio
 import itertools
 import json
 import re
@@ -11,6 +12,7 @@ import pytest
 from support.program import KEY, Program, bash, call, finished, wait_for
 from support.turns import Project, tree
 
+from finback import coding_agent
 from finback.agent.hooks import TurnHooks
 from finback.app.session import Session
 from finback.app.setup import Setup
@@ -222,3 +224,44 @@ def test_nested_repositories_are_protected_in_a_copy(finback):
     finback(*arguments(2), script=plans(script, [STALL]))
     seen = (finback.folder / "seen").read_text().split()
     assert seen == ["vendor/lib/.git/config:0", "fresh/.git/config:0"]
+
+
+def test_a_dotenv_that_an_attempt_makes_is_masked(finback):
+    token = "0a1b2c3d4e5f6a7b8c9d0a1b2c3d4e5f"
+    (finback.folder / "setup.sh").write_text(f"echo SECRET_KEY={token[:16]}'{token[16:]}' > .env")
+    finback(*arguments(2, "false"), script=plans([bash("sh setup.sh; cat .env")], []))
+    assert "[secret:SECRET_KEY]" in "".join(finback.results) and token not in "".join(
+        finback.results
+    )
+
+
+def test_a_hook_that_says_to_stop_stops_all_attempts(finback, home):
+    hooks = {
+        "PreToolUse": [
+            {"matcher": "Glob", "hooks": [{"command": """echo '{"continue": false}'"""}]}
+        ]
+    }
+    (home / ".claude").mkdir()
+    (home / ".claude/settings.json").write_text(json.dumps({"hooks": hooks}))
+    run = finback(*arguments(2), script=plans([call("glob", pattern="*")], [STALL]))
+    assert run.returncode == 1 and "Stopped by a hook" in run.stderr
+
+
+def test_a_content_filter_does_not_block_the_next_turn(finback):
+    def censor(exchange):
+        return (
+            Reply("Content Exists Risk", status=400)
+            if "Fix it" in exchange.prompt
+            else Reply("Hi.")
+        )
+
+    assert finback(*arguments(2), script=censor).returncode == 1
+    assert finback("-p", "Hello.", "-c").returncode == 0
+
+
+def test_the_librarys_agent_obeys_until_and_closes_from_another_loop(finback):
+    finback.server.play(plans([bash("echo right > answer")], []))
+    agent = coding_agent(finback.folder, base_url=finback.server.url, until=CHECK, attempts=2)
+    result = agent.run_sync("Fix it")
+    asyncio.run(agent.close())
+    assert [(check.command, check.exit_code) for check in result.receipt.checks] == [(CHECK, 0)]

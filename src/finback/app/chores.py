@@ -46,7 +46,7 @@ class Chores(TurnHooks):
         return output
 
     async def stop(self) -> None:
-        if self._warming:
+        if self._warming and not self._warming.done():
             self._warming.cancel()
             await asyncio.gather(self._warming, return_exceptions=True)
 

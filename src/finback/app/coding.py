@@ -5,8 +5,9 @@ The loop knows of none of these. They reach it as tools, as one `Policy`, and as
 
 from __future__ import annotations
 
+import asyncio
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
@@ -109,6 +110,8 @@ class CodingAgent(Agent):
         ]
         self.working = threading.Lock()
         """Held during a turn."""
+        self.event_loop: asyncio.AbstractEventLoop | None = None
+        """That of a library user's latest turn, which after `run_sync` is not their own."""
 
     @property
     def in_force(self) -> CodingPolicy:
@@ -149,6 +152,22 @@ class CodingAgent(Agent):
         finally:
             self.reach.in_force, self.policy = before
 
+    def checked_by(self, until: str | None, hooks: Sequence[TurnHooks]) -> dict[str, Any]:
+        """The options of a turn that is done only when the command `until` passes."""
+        count = self.setup.settings.attempts
+        if count > 1 and not (until or self.setup.settings.until):
+            raise ConfigError(tr("--attempts needs --until, to tell which attempt passed."))
+        if not until:  # there never was a check, or a review or `/until off` has lifted it
+            return {"hooks": hooks}
+        if count > 1:
+            from finback.app.longwork.attempts import Attempts
+
+            attempts = Attempts(self, until, count)
+            return {"hooks": [attempts, *hooks], "work": attempts.work}
+        from finback.app.longwork.until import Until
+
+        return {"hooks": [Until(self, until), *hooks]}
+
     @property
     def header(self) -> Header:
         return Header(
@@ -170,6 +189,10 @@ class CodingAgent(Agent):
 
     async def close(self) -> None:
         """End the agent's processes now. They also end with the program."""
+        loop = self.event_loop
+        if loop and loop.is_running() and loop is not asyncio.get_running_loop():
+            await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(self.close(), loop))
+            return
         await self.extensions.close()
         await self.chores.stop()
         await self.shell.close()
@@ -187,6 +210,9 @@ class OneAtATime(Conversation):
                 tr("This coding agent is in the middle of a turn; wait, or make another.")
             )
         try:
+            self.agent.event_loop = asyncio.get_running_loop()
+            until = self.agent.setup.settings.until
+            options |= self.agent.checked_by(until, options.get("hooks", ()))
             return await super().turn(message, **options)
         finally:
             self.agent.working.release()

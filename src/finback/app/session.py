@@ -18,12 +18,13 @@ from finback.app.notes.prompt import system_prompt
 from finback.app.setup import Setup
 from finback.app.toolbox import AskUser
 from finback.core.effects import Approver
-from finback.core.errors import ConfigError, StorageError
+from finback.core.errors import StorageError
 from finback.core.events import Event, Said, Todo, TodosChanged, TurnStarted
 from finback.core.history import mended
 from finback.core.language import tr
 from finback.core.messages import Image, UserMessage, note
 from finback.host import places
+from finback.host.snapshots.notes import copy_note
 from finback.store.conversations import Store
 from finback.store.log import Header, new_id
 
@@ -86,21 +87,8 @@ class Session:
         limits: Limits | None = None,
     ) -> Result[Any]:
         """One turn. Unfit input is a `ConfigError`; later failures are in the result."""
-        message, count = UserMessage(text, tuple(images)), self.setup.settings.attempts
-        if count > 1 and not (self.until or self.setup.settings.until):
-            raise ConfigError(tr("--attempts needs --until, to tell which attempt passed."))
-        if not self.until:  # there never was a check, or a review or `/until off` has lifted it
-            return await self.chat.turn(message, hooks=hooks, limits=limits)
-        if count > 1:
-            from finback.app.longwork.attempts import Attempts
-
-            attempts = Attempts(self.agent, self.until, count)
-            hooks = [attempts, *hooks]
-            return await self.chat.turn(message, hooks=hooks, limits=limits, work=attempts.work)
-        from finback.app.longwork.until import Until
-
-        hooks = [Until(self.agent, self.until), *hooks]
-        return await self.chat.turn(message, hooks=hooks, limits=limits)
+        options = self.agent.checked_by(self.until, hooks)
+        return await self.chat.turn(UserMessage(text, tuple(images)), limits=limits, **options)
 
     def tell(self, topic: str, text: str) -> None:
         """Leave a note for the model, such as what the user's own command printed."""
@@ -134,7 +122,10 @@ class Session:
 
     def _find(self, start_of_id: str, fork: bool) -> str:
         id = self.store.find(start_of_id, self.setup.folder).id
-        return self.store.fork(id, self.setup.folder) if fork else id
+        if not fork:
+            return id
+        copy_note(id, copy := self.store.fork(id, self.setup.folder))
+        return copy
 
     def _restore(self) -> Conversation:
         """Calls that a crash left without a result get one, on disk too."""
@@ -142,6 +133,8 @@ class Session:
         for finished in owed:
             self._log.record(finished)
         chat = Conversation(self.agent, [*messages, *(f.result for f in owed)], self._log)
+        if (start := self.store.unfinished_aside(self.id)) is not None:
+            chat.rewrite(mended(self.store.history(self.id, end=start)[0]), "aside")
         chat.add(note("resumed", RESUMED))
         self.todos = self._stored_todos()
         if self.store.damaged:

@@ -16,11 +16,12 @@ from finback.core.events import (
     Event,
     Replied,
     Rewritten,
+    Said,
     TurnStarted,
 )
 from finback.core.history import interrupted, message_of
 from finback.core.language import tr
-from finback.core.messages import Message, ToolCall
+from finback.core.messages import Message, ToolCall, UserMessage
 from finback.store.database import Database
 from finback.store.log import Header, Log, new_id
 
@@ -134,6 +135,18 @@ class Store:
                 messages.append(message)
         owed = [CallFinished(c, interrupted(c, c.id in started)) for c in waiting.values()]
         return messages, owed
+
+    def unfinished_aside(self, id: str) -> int | None:
+        """The start of the last turn, if it had a fresh context and a crash left that in place."""
+        found = None
+        if turn := self.latest(id, TurnStarted):
+            for entry in self.entries(id, Said, Rewritten, start=turn.seq):
+                match entry.event:
+                    case Said(UserMessage(note="aside")):
+                        found = turn.seq
+                    case Rewritten(reason="aside"):
+                        found = None
+        return found
 
     def turns(self, id: str) -> list[tuple[int, TurnStarted]]:
         """Each turn that has not been rewound, with its `seq`."""

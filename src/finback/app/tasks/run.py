@@ -69,7 +69,7 @@ async def run_task(
     with ExitStack() as undone:
         undone.enter_context(_settings_of(session, task, trusted))
         if task.context == "fork":
-            undone.enter_context(_aside(session.chat, f"/{task.name} {typed}".strip()))
+            undone.enter_context(_aside(session.chat, turn, f"/{task.name} {typed}".strip()))
         return await session.run(text, hooks=[turn, *hooks], limits=task.limits(agent.limits))
 
 
@@ -138,13 +138,14 @@ def _settings_of(session: Session, task: TaskFile, trusted: bool) -> Iterator[No
 
 
 @contextmanager
-def _aside(chat: Conversation, request: str) -> Iterator[None]:
+def _aside(chat: Conversation, turn: TaskTurn, request: str) -> Iterator[None]:
     """The turn starts from an empty history, and only its answer joins the conversation."""
     before = chat.prompt
     if not any(isinstance(message, AssistantMessage) for message in before.messages):
         yield
         return
     chat.prompt = Prompt(before.system, before.tools)
+    turn.notes.append(note("aside", "This task has a fresh context."))  # the store looks for it
     try:
         yield
     finally:

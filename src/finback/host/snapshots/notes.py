@@ -33,3 +33,8 @@ def take_note(conversation: str) -> str:
     except OSError:
         return ""
     return text.strip()
+
+
+def copy_note(conversation: str, fork: str) -> None:
+    with contextlib.suppress(OSError):
+        _file(fork).write_bytes(_file(conversation).read_bytes())

@@ -233,13 +233,14 @@ def test_servers_connect_again_in_a_new_event_loop(tmp_path):
     assert [asyncio.run(add()), asyncio.run(add())] == ["3", "3"]
 
 
-def test_a_server_called_from_a_copy_leaves_the_original_alone(finback, project):
+@pytest.mark.parametrize("first", [[], [call("subagent", prompt="Go.", agent="write")]])
+def test_a_server_called_from_a_copy_leaves_the_original_alone(finback, project, first):
     subprocess.run(["git", "init", "-q", project.folder], check=True)
     folder = str(project.write("new", "").parent)
     entry = {"command": program("mcp-server-git"), "args": ["--repository", folder]}
     project.write("../.claude.json", json.dumps({"mcpServers": {"s": entry}}))
     project.write("t.jsonl", '{"prompt": "Go."}')
-    script = [use_tool("git_add", repo_path=folder, files=["new"]), "Done."]
+    script = [*first, use_tool("git_add", repo_path=folder, files=["new"]), "Done."]
     finback("batch", "t.jsonl", "--allowedTools", "mcp__s", script=script)
     assert "staged" in project.results[0] and not (project.folder / ".git/index").exists()
 

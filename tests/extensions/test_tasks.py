@@ -4,6 +4,7 @@ import pytest
 from support.program import bash, call
 
 from finback.app.tasks.run import run_task, task_in
+from finback.core.events import Replied
 from finback.testing import Reply
 
 
@@ -172,3 +173,23 @@ def test_attempts_share_one_run_of_an_inline_command(finback, project):
     project.write("t.md", "Count: !`echo once >> log; expr 40 + 2`")
     assert finback("run", "t.md", "--attempts", 2, "--until", "true").returncode == 0
     assert (project.folder / "log").read_text() == "once\n" and project.prompt.count("`:\n42") == 1
+
+
+async def test_what_is_said_and_picked_during_a_task_in_a_fresh_context_lasts(project):
+    task = project.write("t.md", "---\ncontext: fork\neffort: low\n---\nLook closely.\n")
+    session = project.open(["Hello.", "Findings.", "Noted."])
+    await session.run("Hi.")
+
+    def meanwhile(event):
+        if isinstance(event, Replied) and event.message.text == "Findings.":
+            session.chat.steer("Spare the vendor folder.")
+            session.use_model(model="deepseek-v4-pro")
+
+    session.subscribe(meanwhile)
+    await run_task(session, str(task))
+    said = [message.text for message in session.chat.history[-4:]]
+    assert said == ["/t", "Findings.", "Spare the vendor folder.", "Noted."]
+    assert (session.agent.options.model, session.agent.options.effort) == (
+        "deepseek-v4-pro",
+        "high",
+    )

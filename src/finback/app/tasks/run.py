@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from finback.agent.conversation import Conversation
 from finback.agent.gate import Denied, Gate, refusal
@@ -126,6 +126,7 @@ def _settings_of(session: Session, task: TaskFile, trusted: bool) -> Iterator[No
     changes = {} if has_own_model else task.model_options()
     if changes:
         agent.use_model(**changes)
+    its_own = asdict(agent.options)
     own_until = task.until or (None if task.mode == "plan" else until)
     session.until = own_until
     try:
@@ -134,7 +135,10 @@ def _settings_of(session: Session, task: TaskFile, trusted: bool) -> Iterator[No
     finally:
         session.until = until if session.until == own_until else session.until
         if changes:
+            picked = {k: v for k, v in asdict(agent.options).items() if v != its_own[k]}
             agent.model, agent.options = before
+            if picked:  # by the user, while the task ran
+                session.use_model(**picked)
 
 
 @contextmanager
@@ -149,9 +153,9 @@ def _aside(chat: Conversation, turn: TaskTurn, request: str) -> Iterator[None]:
     try:
         yield
     finally:
-        last = chat.prompt.messages[-1:]
-        answer = [m for m in last if isinstance(m, AssistantMessage) and not m.calls]
-        exchange: list[Message] = [UserMessage(chat.clean(request)), *answer] if answer else []
+        said = [m for m in chat.prompt.messages if _is_talk(m)][1:]  # all but the task's own text
+        answered = any(isinstance(message, AssistantMessage) for message in said)
+        exchange = [UserMessage(chat.clean(request)), *said] if answered else said
         notes = [
             m
             for m in chat.prompt.messages
@@ -159,6 +163,13 @@ def _aside(chat: Conversation, turn: TaskTurn, request: str) -> Iterator[None]:
         ]
         chat.rewrite([*before.messages, *notes, *exchange], "aside")
         chat.commit()
+
+
+def _is_talk(message: Message) -> bool:
+    """The user's words, or an answer."""
+    if isinstance(message, AssistantMessage):
+        return not message.calls
+    return isinstance(message, UserMessage) and not message.note
 
 
 class TaskTurn(TurnHooks):

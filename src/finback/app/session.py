@@ -105,14 +105,18 @@ class Session:
     def turns(self) -> list[TurnStarted]:
         return [turn for _, turn in self.store.turns(self.id)]
 
-    def rewind(self, turn_id: str) -> None:
-        """Take the conversation back to just before a turn. Files are `agent.undo`'s business."""
+    def rewind(self, turn_id: str) -> str:
+        """Go back to just before a turn, and return its message. Files are `undo`'s business."""
         start = next(seq for seq, turn in self.store.turns(self.id) if turn.turn_id == turn_id)
         messages, _ = self.store.history(self.id, end=start)
         todos = self._stored_todos(end=start)
-        self.chat.rewrite(mended(messages), "rewind", before_turn=turn_id)
+        dropped = (entry.event for entry in self.store.entries(self.id, Said, start=start))
+        said = [event.message for event in dropped if isinstance(event, Said)]
+        undone = [message for message in said if message.note == "undo"]  # which still holds
+        self.chat.rewrite([*mended(messages), *undone], "rewind", before_turn=turn_id)
         self.chat.emit(TodosChanged(todos))
         self.chat.commit()
+        return next((message.text for message in said if not message.note), "")
 
     async def close(self) -> None:
         with self._opened:

@@ -2,7 +2,7 @@
 
 Read `headless` first: it is the shortest path from flags to a finished turn.
 
-    Shared          flags, start, replay, wording
+    Shared          flags, start, bill, replay, wording
     One turn        headless, piped, formats
     With a user     terminal/, acp/
     Many tasks      batch/, harbor, lingering

@@ -47,13 +47,18 @@ class Notes(TurnHooks):
             chat.add(note("folder", "\n".join([f"{system}, {self._shell}", today, place, *facts])))
         elif today not in (_latest_note(chat, "date") or _latest_note(chat, "folder")):
             chat.add(note("date", today))
-        self._told_of_planning = PLAN_ON in _latest_note(chat, "mode")
+        self._told_of_planning = is_planning(chat)
         await self.before_request(chat)
 
     async def before_request(self, chat: Conversation) -> None:
         if self._planning() != self._told_of_planning:
             self._told_of_planning = not self._told_of_planning
             chat.add(note("mode", PLAN_ON if self._told_of_planning else PLAN_OFF))
+
+
+def is_planning(chat: Conversation) -> bool:
+    """As far as the model has been told."""
+    return PLAN_ON in _latest_note(chat, "mode")
 
 
 def _latest_note(chat: Conversation, topic: str) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import json
+import re
 from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
@@ -128,15 +129,20 @@ class Tab:
             await session.agent.compaction.compact(session.chat, rest)
             return None
         if name == "/undo":
-            await self._undo([rest.removeprefix("@")] if rest else [])
+            await self._undo([path for path in re.split(r"(?:^|\s+)@", rest) if path])
             return None
+        if attached:
+            await session.agent.secrets.catch_up()
         if name.startswith("/"):
             from finback.app.tasks.run import run_task, task_in
 
             if task := task_in(session, typed):
                 if images:
                     raise ConfigError(tr("A command takes no images; send them in a message."))
-                return (await run_task(session, *task, attached=attached)).error
+                result = await run_task(session, *task, attached=attached)
+                if self.choices.chosen:  # a picker may still show the task's own model or effort
+                    self.choices.choose({})
+                return result.error
         if images and not spec_for(options.model, options.models).images:
             self.editor.say(tr("This model cannot see images."))
         return (await session.run(f"{typed}\n\n{attached}".strip(), images)).error

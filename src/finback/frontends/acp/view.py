@@ -13,10 +13,11 @@ from finback.app.session import Session
 from finback.core import events as ev
 from finback.core.effects import Diff
 from finback.core.language import tr
-from finback.core.messages import ToolCall, Usage, UserMessage
+from finback.core.messages import ToolCall, UserMessage
 from finback.core.printable import printable
 from finback.core.toolnames import describe
 from finback.frontends.acp.editor import Editor, Json, verbatim
+from finback.frontends.bill import Bill
 from finback.frontends.replay import standing
 from finback.frontends.wording import brief, for_user
 from finback.store.log import new_id
@@ -42,8 +43,7 @@ class View:
         """A card's id is ours, since some servers give many calls the same one."""
         self._progress: dict[str, str] = {}
         self._streamed = False
-        endings = (entry.event for entry in session.store.entries(session.id, ev.TurnEnded))
-        self._earlier = sum((e.usage for e in endings if isinstance(e, ev.TurnEnded)), Usage())
+        self._bill = Bill(session)
         session.subscribe(self._live)
 
     def replay(self) -> None:
@@ -60,8 +60,7 @@ class View:
 
     def show_usage(self) -> None:
         chat, currency = self._session.chat, self._session.setup.currency
-        bill = self._earlier + chat.usage + (chat.meter.usage if chat.busy else Usage())
-        cost = {"amount": price(bill, currency), "currency": currency.upper()}
+        cost = {"amount": price(self._bill.usage, currency), "currency": currency.upper()}
         size = chat.agent.model.context_window
         self._editor.update("usage_update", used=context_tokens(chat), size=size, cost=cost)
 

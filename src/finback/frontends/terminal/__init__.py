@@ -5,7 +5,7 @@ which joins it to a session, is imported behind it while the user types.
 
     Starting    launch, opening
     Typing      keys, draft, bursts, history, menus, mentions, commands/
-    Showing     transcript, calls, dialogs, footer, bill
+    Showing     transcript, calls, dialogs, footer
     Drawing     display, lines, markdown, inline, code, tables
 """
 

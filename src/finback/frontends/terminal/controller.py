@@ -8,19 +8,20 @@ from collections.abc import Callable, Coroutine
 from typing import Any
 
 from finback.agent.result import Result
+from finback.app.notes.prompt import is_planning
 from finback.app.session import Session
 from finback.core.errors import ConfigError
 from finback.core.events import Event
 from finback.core.language import tr
 from finback.core.threads import in_thread
+from finback.frontends.bill import Bill
 from finback.frontends.start import resumed
 from finback.frontends.terminal import commands
-from finback.frontends.terminal.bill import Bill
 from finback.frontends.terminal.draft import Entry
 from finback.frontends.terminal.footer import footer
 from finback.frontends.terminal.history import History
 from finback.frontends.terminal.lines import DIM, WARNING, Line, clip, hints
-from finback.frontends.terminal.mentions import FileFinder, attach
+from finback.frontends.terminal.mentions import Attachments, FileFinder
 from finback.frontends.terminal.menus import Choice
 from finback.frontends.terminal.opening import Opener
 from finback.frontends.terminal.screen import Backend, Screen
@@ -46,13 +47,14 @@ class Controller(Backend):
         self.screen, self.opener = opener.screen, opener
         self.sandbox_level = ""
         self._working_mode: Mode = "auto"
-        """The mode that an approved plan is carried out in."""
+        """The mode that an approved plan is carried out in: the last that the user settled on."""
         self._main: asyncio.Task[None] | None = None
         """The turn or command that has the conversation. Other entries wait for it."""
         self._idle: asyncio.Task[None] | None = None
         self._waiting: list[Entry] = []
         self._tasks: set[asyncio.Task[None]] = set()
         self._adopt(session)
+        self._settle_on_mode()
 
     async def serve(self) -> None:
         history, draft = History(self.session.setup.project), self.screen.draft
@@ -83,13 +85,15 @@ class Controller(Backend):
             self._adopt(session)
 
     def set_mode(self, mode: Mode) -> None:
-        permissions = self.session.agent.permissions
-        if permissions.mode != "plan":
-            self._working_mode = permissions.mode
-        permissions.mode = mode
+        self.session.agent.permissions.mode = mode
+        self._settle_on_mode()
+
+    def _settle_on_mode(self) -> None:
+        if (mode := self.session.agent.permissions.mode) != "plan":
+            self._working_mode = mode
 
     async def converse(self, entry: Entry) -> None:
-        images = await attach(entry.typed, self.session, self.screen)
+        images = await self._attachments.collect(entry)
         try:
             result = await self.session.run(entry.text, images)
         except ConfigError:
@@ -108,8 +112,9 @@ class Controller(Backend):
         if self._waiting or result.stop == "cancelled":
             return
         self._idle = self._spawn(self._report_idleness())
-        if result.stop == "done" and permissions.mode == "plan" and result.text.strip():
-            if order := await self.opener.dialogs.review_plan(result.text):
+        planned = permissions.mode == "plan" and is_planning(chat)
+        if result.stop == "done" and planned and result.text.strip():
+            if order := await self.opener.dialogs.review_plan(result.text, self._working_mode):
                 self._idle.cancel()
                 if permissions.mode == "plan":
                     self.set_mode(self._working_mode)
@@ -164,7 +169,7 @@ class Controller(Backend):
             self._main.add_done_callback(self._next)
         elif command and command.any_time:
             self._spawn(self._perform(entry, command))
-        elif not command and self.session.chat.busy:
+        elif not (command or self._waiting) and self.session.chat.busy:
             self._spawn(self._steer(entry))
         else:
             self._waiting.append(entry)
@@ -173,6 +178,7 @@ class Controller(Backend):
         self.screen.refresh()
 
     async def _perform(self, entry: Entry, command: commands.Command | None) -> None:
+        self._settle_on_mode()
         self.transcript.echo(entry.text)
         if command:
             await command.run(self, commands.arguments_of(entry))
@@ -181,7 +187,7 @@ class Controller(Backend):
             await self.converse(entry)
 
     async def _steer(self, entry: Entry) -> None:
-        images = await attach(entry.typed, self.session, self.screen)
+        images = await self._attachments.collect(entry)
         if self.session.chat.busy:
             self.session.chat.steer(entry.text, images)
         else:
@@ -204,13 +210,19 @@ class Controller(Backend):
         return task
 
     def _give_back_waiting(self) -> None:
-        while self._waiting:
-            self.screen.draft.give_back(self._waiting.pop().text)
+        """A command is never joined to other text, which would become part of it."""
+        draft, entries, self._waiting = self.screen.draft, self._waiting, []
+        alone = len(entries) == 1 and draft.is_empty
+        for entry in reversed(entries):
+            if alone or not commands.find(entry, self.session):
+                draft.give_back(entry.text)
+            else:
+                self.screen.say(tr("Not run: {line} (↑ brings it back)", line=entry.typed), DIM)
 
     def _cycle_mode(self) -> None:
         permissions = self.session.agent.permissions
         place = CYCLE.index(permissions.mode) if permissions.mode in CYCLE else -1
-        self.set_mode(CYCLE[(place + 1) % len(CYCLE)])
+        permissions.mode = CYCLE[(place + 1) % len(CYCLE)]  # perhaps only on the way to another
 
     # The session's life
 
@@ -219,6 +231,8 @@ class Controller(Backend):
         self.session, self.secrets = session, session.agent.secrets
         self.transcript, self.bill = Transcript(screen, session), Bill(session)
         self._files = FileFinder(session.setup.folder, screen.update_suggestions)
+        self._attachments = Attachments(session, screen)
+        session.agent.hooks.append(self._attachments)
         screen.backend = self
         session.subscribe(self._see)
         greeting = tr("/help for commands · @ attaches a file · ! runs a command")

@@ -12,6 +12,8 @@ from finback.frontends.terminal.code import diff_lines
 from finback.frontends.terminal.lines import BOLD, DIM, WARNING, Line, visible, width_of, wrap
 from finback.frontends.terminal.menus import Choice
 from finback.frontends.terminal.screen import Screen
+from finback.frontends.wording import mode_names
+from finback.policy.modes import Mode
 
 _BAR = [(WARNING, "▌ ")]
 
@@ -38,6 +40,8 @@ class Dialogs:
             answer = await self._choose(tr("Allow this?"), choices)
             if answer == "no":
                 reason = await screen.enter(tr("What should it do instead? (optional)"))
+                if reason is None:
+                    screen.backend.interrupt()
                 return Answer(False, reason=reason or "")
             return Answer(answer is not None, always=answer == "always")
 
@@ -50,10 +54,14 @@ class Dialogs:
             answer = await self._choose(tr("Your answer?"), choices)
             return (await screen.enter(own) if answer == "" else answer) or ""
 
-    async def review_plan(self, plan: str) -> str | None:
+    async def review_plan(self, plan: str, then: Mode) -> str | None:
         """The message that starts the work, or None to go on planning."""
         screen, title = self.screen, tr("Follow this plan?")
-        choices = {"yes": tr("Yes, start"), "edit": tr("Edit it first"), "no": tr("Keep planning")}
+        choices: dict[str, Choice | str] = {
+            "yes": Choice(tr("Yes, start"), mode_names()[then]),
+            "edit": tr("Edit it first"),
+            "no": tr("Keep planning"),
+        }
         while (answer := await screen.choose(title, choices, unasked=True)) == "edit":
             if edited := await screen.enter(tr("Edit the plan (Ctrl+G opens your editor)"), plan):
                 return tr("Carry out this version of the plan:") + f"\n\n{edited}"

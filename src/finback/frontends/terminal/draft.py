@@ -40,6 +40,8 @@ class Draft:
         self.history: list[str] = []
         """Oldest first."""
         self._folds: dict[str, str] = {}
+        self._as_typed: dict[str, str] = {}
+        """How each text that was sent stood on the screen, so that a command stays one."""
         self._aside: Document | None = None
         self._back = 0
         self._unsent = ""
@@ -77,12 +79,20 @@ class Draft:
 
     def send(self, typed: str) -> None:
         if text := self.unfolded(typed).strip():
+            self._as_typed[text] = typed.strip()
             self.sent.put_nowait(Entry(typed.strip(), text))
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self._aside or self.buffer.document).text
+
+    def _refolded(self, text: str) -> str:
+        return self._as_typed.get(text) or self.folded(text)
 
     def give_back(self, text: str) -> None:
         """Put a message that was not delivered ahead of what is being typed."""
         draft = self._aside or self.buffer.document
-        draft = Document("\n".join(filter(None, [self.folded(text), draft.text])))
+        draft = Document("\n".join(filter(None, [self._refolded(text), draft.text])))
         if self._aside:
             self._aside = draft
         else:
@@ -103,7 +113,7 @@ class Draft:
         """Go back in the history by `step`, or forward to what was being typed."""
         if 0 <= (back := self._back + step) <= len(self.history):
             self._unsent = self._unsent if self._back else self.buffer.text
-            self.set(self.folded(self.history[-back]) if back else self._unsent)
+            self.set(self._refolded(self.history[-back]) if back else self._unsent)
             self._back = back
 
     @property

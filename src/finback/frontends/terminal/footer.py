@@ -6,7 +6,7 @@ from finback.agent.gauge import context_tokens
 from finback.app.figures import cached, cost
 from finback.app.session import Session
 from finback.core.language import tr
-from finback.frontends.terminal.bill import Bill
+from finback.frontends.bill import Bill
 from finback.frontends.terminal.lines import ACCENT, BAD, DIM, WARNING, Line, width_of
 from finback.frontends.wording import mode_names
 from finback.llm.prices import is_peak, spec_for

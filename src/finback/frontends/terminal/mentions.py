@@ -10,13 +10,16 @@ from collections.abc import Callable
 from itertools import islice
 from pathlib import Path
 
-from finback.agent.tool import ToolContext
+from finback.agent.conversation import Conversation
+from finback.agent.hooks import TurnHooks
+from finback.agent.tool import ToolContext, ToolOutput
 from finback.app.session import Session
 from finback.core.effects import Grants
 from finback.core.errors import ToolError
 from finback.core.language import tr
-from finback.core.messages import Image
+from finback.core.messages import Image, UserMessage, note
 from finback.core.threads import in_thread
+from finback.frontends.terminal.draft import Entry
 from finback.frontends.terminal.lines import DIM, GOOD, WARNING, clip
 from finback.frontends.terminal.menus import Choice
 from finback.frontends.terminal.screen import Screen
@@ -69,27 +72,52 @@ def best_matches(query: str, paths: list[str]) -> list[str]:
     return list(dict.fromkeys(best))[:SUGGESTIONS]
 
 
-async def attach(typed: str, session: Session, screen: Screen) -> list[Image]:
-    """Text reaches the model as a note, as `read` would give it. Images are returned."""
-    agent, images = session.agent, list[Image]()
-    names = (quoted or bare for quoted, bare in _MENTION.findall(typed))
-    for path in dict.fromkeys(filter(None, (_existing(name, session) for name in names))):
-        name = agent.workspace.show(path)
-        try:
-            if agent.permissions.paths.is_hidden(path) or not (read := agent.tools.get("read")):
-                raise ToolError(tr("Reading it is not allowed."))
-            context = ToolContext(grants=Grants(read=(path,)), secrets=agent.secrets)
-            output = await read.run(read.validate({"file_path": str(path)}), context)
-            if output.images and not spec_for(agent.options.model, agent.options.models).images:
-                raise ToolError(tr("This model cannot see images."))
-        except (ToolError, OSError) as error:
-            screen.say(tr("{path} is not attached: {cause}", path=name, cause=error), WARNING)
-            continue
-        if not output.images:
-            session.tell("file", f"The user attached {name}:\n{output.text}")
-        images += output.images
-        screen.print([clip([(GOOD, "● "), (DIM, tr("attached {path}", path=name))], screen.width)])
-    return images
+class Attachments(TurnHooks):
+    """Text reaches the model as a note, but only once its message has passed the user's hooks."""
+
+    def __init__(self, session: Session, screen: Screen) -> None:
+        self._session, self._screen = session, screen
+        self._held: dict[str, list[UserMessage]] = {}
+
+    async def collect(self, entry: Entry) -> list[Image]:
+        """Read the files that a message mentions. Its images are returned."""
+        session, screen = self._session, self._screen
+        notes, images = self._held.setdefault(entry.text, []), list[Image]()
+        notes.clear()
+        names = (quoted or bare for quoted, bare in _MENTION.findall(entry.typed))
+        for path in dict.fromkeys(filter(None, (_existing(name, session) for name in names))):
+            name = session.agent.workspace.show(path)
+            try:
+                output = await self._read(path)
+            except (ToolError, OSError) as error:
+                screen.say(tr("{path} is not attached: {cause}", path=name, cause=error), WARNING)
+                continue
+            if not output.images:
+                notes.append(note("file", f"The user attached {name}:\n{output.text}"))
+            images += output.images
+            line = [(GOOD, "● "), (DIM, tr("attached {path}", path=name))]
+            screen.print([clip(line, screen.width)])
+        return images
+
+    async def before_turn(self, chat: Conversation, message: UserMessage) -> None:
+        for attached in self._held.pop(message.text, ()):
+            chat.add(attached)
+
+    async def screen(self, chat: Conversation, message: UserMessage) -> UserMessage:
+        chat.queued += self._held.pop(message.text, ())
+        return message
+
+    async def _read(self, path: Path) -> ToolOutput:
+        agent = self._session.agent
+        read = agent.tools.get("read")  # one that forwards only holds the place of a tool that went
+        if not read or read.forward or agent.permissions.paths.is_hidden(path):
+            raise ToolError(tr("Reading it is not allowed."))
+        await agent.secrets.catch_up()
+        context = ToolContext(grants=Grants(read=(path,)), secrets=agent.secrets)
+        output = await read.run(read.validate({"file_path": str(path)}), context)
+        if output.images and not spec_for(agent.options.model, agent.options.models).images:
+            raise ToolError(tr("This model cannot see images."))
+        return output
 
 
 def _existing(name: str, session: Session) -> Path | None:

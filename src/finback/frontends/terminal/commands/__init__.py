@@ -50,7 +50,10 @@ def find(entry: Entry, session: Session) -> Command | None:
         session.agent.extensions.tasks.named(name[1])  # raises if its file is malformed
         raise ConfigError(tr("There is no command /{name}; see /help.", name=name[1]))
 
-    return available(session).get(name[1]) or Command(unknown, any_time=True)
+    if found := available(session).get(name[1]):
+        return found
+    # Chinese puts no space after a path, so `/etc目录` begins a sentence.
+    return Command(unknown, any_time=True) if name[1].isascii() else None
 
 
 def arguments_of(entry: Entry) -> str:

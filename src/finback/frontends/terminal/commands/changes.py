@@ -7,7 +7,6 @@ from typing import Literal
 
 from finback.app import undo_text
 from finback.core.language import tr
-from finback.core.messages import UserMessage
 from finback.frontends.terminal.code import fitted, numbered
 from finback.frontends.terminal.controller import Controller
 from finback.frontends.terminal.lines import ACCENT, DIM
@@ -39,12 +38,9 @@ async def rewind(controller: Controller, arguments: str) -> None:
             return
         if files_too:
             await _apply(controller, plan)
-    before = session.chat.history
-    session.rewind(turns[n].turn_id)
+    text, title = session.rewind(turns[n].turn_id), turns[n].text
     screen.say(tr("Rewound. The message is in the prompt again."), DIM)
-    taken_back = (m for m in before if isinstance(m, UserMessage) and not m.note)
-    texts = [m.text for m in taken_back if m.text[:200] == turns[n].text]
-    screen.draft.give_back(texts[-1] if texts else turns[n].text)
+    screen.draft.give_back(text if text.startswith(title) else title)  # a hook may have blocked it
 
 
 async def diff(controller: Controller, arguments: str) -> None:

@@ -20,7 +20,9 @@ async def own_command(controller: Controller, line: str) -> None:
     agent = controller.session.agent
     if not line:
         raise ConfigError(tr("Type a command after the !."))
-    with controller.transcript.showing(agent.shell.kind, line) as running:
+    await agent.secrets.catch_up()
+    line = agent.secrets.unmask(line)  # the history keeps it masked
+    with controller.transcript.showing(agent.shell.kind, agent.secrets.mask(line)) as running:
         result = await agent.shell.run(
             line, grants=Grants(unsandboxed=True), secrets=agent.secrets, on_output=running.output
         )

@@ -16,20 +16,30 @@ LONG_PAUSE = 3600
 
 class Bill:
     def __init__(self, session: Session) -> None:
-        self.usage = Usage()
+        self._chat = session.chat
+        self._settled = self._since = Usage()
+        """The turns that have ended, and what has been billed since the last of them."""
         self.misses: list[tuple[float, int, str]] = []
         """When, how many tokens were paid for again, and why."""
         self.cause = ""
         """What has changed the prompt since the last reply."""
         self._last: tuple[float, ev.Replied] | None = None
-        for entry in session.store.entries(session.id, *BILLED):
+        for entry in session.store.entries(session.id, *BILLED, ev.TurnStarted, ev.TurnEnded):
             self._see(entry.event, entry.at)
         session.subscribe(lambda event: self._see(event, time.time()))
 
+    @property
+    def usage(self) -> Usage:
+        return self._settled + (self._chat.meter.usage if self._chat.busy else self._since)
+
     def _see(self, event: ev.Event, at: float) -> None:
-        """A subagent's bill is in its `CallFinished`, so nested events do not count."""
+        """Only a turn's end has all of its bill. Single events count for a crash or `/compact`."""
         if isinstance(event, BILLED):
-            self.usage += event.usage
+            self._since += event.usage
+        elif isinstance(event, ev.TurnStarted):
+            self._settled, self._since = self._settled + self._since, Usage()
+        elif isinstance(event, ev.TurnEnded):
+            self._settled, self._since = self._settled + event.usage, Usage()
         if isinstance(event, ev.Rewritten):
             self.cause = {
                 "compaction": tr("the conversation was compacted"),

@@ -48,10 +48,15 @@ def terminal(project, resume=None):
     with opened(project, *(["-r", resume] if resume else [])) as (screen, watch):
         screen.press("Go.")
         screen.wait("› Go.")
-        before = screen.receipts
+        asked = len(project.server.exchanges)
         screen.press(ENTER)
-        screen.wait_for_receipt(before + 1)
+        screen.until(lambda: len(project.server.exchanges) > asked and has_answered(screen))
         return watch.own
+
+
+def has_answered(screen):
+    """A resumed conversation shows earlier receipts too, so this looks below the message."""
+    return "▏ " in screen.text.rpartition("› Go.")[2]
 
 
 def library(project, resume=None):

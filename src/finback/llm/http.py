@@ -83,12 +83,12 @@ class Exchange:
 
     def __enter__(self) -> Self:
         self._network, connections = _network(os.getpid())
-        self._transfer = asyncio.run_coroutine_threadsafe(self._run(connections), self._network)
+        self._network.call_soon_threadsafe(self._start, connections)
         return self
 
     def __exit__(self, *_: object) -> None:
         if not self._ended:
-            self._transfer.cancel()
+            self._network.call_soon_threadsafe(lambda: self._transfer.cancel())
 
     async def status(self) -> int:
         await self._more()
@@ -103,7 +103,8 @@ class Exchange:
 
     async def response(self) -> Response:
         """Wait for the whole of it."""
-        await asyncio.wrap_future(self._transfer)
+        while not self._ended:
+            await self._wait_for_news()
         if self._error:
             raise self._error
         fields = (line.decode("latin-1").partition(":") for line in self._head)
@@ -119,20 +120,26 @@ class Exchange:
 
     async def _more(self) -> None:
         while not (self._pieces or self._ended):
-            await self._news.wait()
-            self._news.clear()
+            await self._wait_for_news()
         if self._error and not self._pieces:
             raise self._error
 
-    async def _run(self, connections: pycurl.AsyncCurlMulti) -> None:
+    async def _wait_for_news(self) -> None:
+        await self._news.wait()
+        self._news.clear()
+
+    # On the network thread
+
+    def _start(self, connections: pycurl.AsyncCurlMulti) -> None:
         self._curl.setopt(pycurl.HEADERFUNCTION, self._head.append)
         self._curl.setopt(pycurl.WRITEFUNCTION, self._arrived)
-        try:
-            await connections.perform(self._curl)
-        except pycurl.error as error:
+        self._transfer = connections.add_handle(self._curl)
+        self._transfer.add_done_callback(self._end)
+
+    def _end(self, transfer: asyncio.Future[pycurl.Curl]) -> None:
+        if not transfer.cancelled() and (error := transfer.exception()):
             self._error = _explained(error, self._host, self._proxy)
-        finally:
-            self._curl.close()
+        self._curl.close()
         self._ended = True
         self._tell_reader()
 
@@ -202,7 +209,7 @@ def _prepare(
     return curl
 
 
-def _explained(error: pycurl.error, host: str, proxy: Proxy | None) -> NetworkError:
+def _explained(error: BaseException, host: str, proxy: Proxy | None) -> NetworkError:
     """One of libcurl's errors. Only a certificate's `detail` is quoted, as it holds no password."""
     code, detail = int(error.args[0]), str(error.args[-1])
     if code == pycurl.E_WRITE_ERROR:

@@ -27,7 +27,7 @@ from finback.core.events import (
     State,
     StateChanged,
 )
-from finback.core.history import mended, message_of
+from finback.core.history import mended, message_of, without_unanswered
 from finback.core.language import tr
 from finback.core.messages import Image, Message, Prompt, Usage, UserMessage, estimate_tokens
 from finback.core.text import well_formed
@@ -108,6 +108,10 @@ class Conversation(Runner):
     def rewrite(self, messages: Iterable[Message], reason: RewriteReason, **details: Any) -> None:
         """Replace the whole history. `details` are the other fields of `Rewritten`."""
         self.emit(Rewritten(tuple(messages), reason, **details))
+
+    def withhold_unanswered(self) -> None:
+        """After a content filter's refusal, or every later turn would meet it again."""
+        self.rewrite(without_unanswered(self.prompt.messages), "content_filter")
 
     def clean(self, text: str) -> str:
         """Text from outside, made fit to store and send: no secret and no lone surrogate."""

@@ -9,7 +9,6 @@ from finback.agent.calls import Calls
 from finback.agent.repeats import Repeats
 from finback.core.errors import BadReply, ContentFiltered, ModelError, Stopped
 from finback.core.events import Replied, Retrying, State
-from finback.core.history import without_unanswered
 from finback.core.language import tr
 from finback.core.messages import UserMessage, note
 from finback.core.model import CallReady
@@ -61,7 +60,7 @@ async def ask(chat: Conversation, calls: Calls) -> Replied:
                 chat.emit(Retrying(str(error), attempt=1, attempts=1, delay=0, usage=error.usage))
                 chat.add(note("nudge", error.nudge))
             elif isinstance(error, ContentFiltered):
-                chat.rewrite(without_unanswered(chat.prompt.messages), "content_filter")
+                chat.withhold_unanswered()
                 raise
             elif not await recovered(chat, error):
                 raise

@@ -21,7 +21,6 @@ from finback.agent.keeping import (
 from finback.agent.limits import Meter
 from finback.core.errors import BadReply, ContentFiltered, ContextOverflow, FinbackError, ModelError
 from finback.core.events import Notice, Replied, Retrying
-from finback.core.history import without_unanswered
 from finback.core.language import tr
 from finback.core.messages import Message, Prompt, ToolResult, UserMessage, note
 from finback.core.tokens import size
@@ -194,8 +193,8 @@ class Compactor:
                             self._meter.spend(event.usage)
                             return event
         except ModelError as error:
-            if isinstance(error, ContentFiltered):  # or every later turn would meet it again
-                chat.rewrite(without_unanswered(chat.prompt.messages), "content_filter")
+            if isinstance(error, ContentFiltered):
+                chat.withhold_unanswered()
             if not isinstance(error, BadReply):
                 raise
         return None

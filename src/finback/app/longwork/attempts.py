@@ -23,7 +23,6 @@ from finback.app.longwork.until import Until
 from finback.core.effects import Action
 from finback.core.errors import ConfigError, ContentFiltered, FinbackError, Stopped, StorageError
 from finback.core.events import Event, Nested, Notice, Replied, State, TextDelta
-from finback.core.history import without_unanswered
 from finback.core.language import tr
 from finback.core.messages import AssistantMessage, UserMessage, note
 from finback.core.threads import in_thread
@@ -163,8 +162,8 @@ class Attempts(Until):
             await asyncio.gather(ready, *tasks, return_exceptions=True)
             steering.settle(heard)
         cause = _why_none_passed(errors)
-        if isinstance(cause, ContentFiltered):  # or every later turn would meet it again
-            chat.rewrite(without_unanswered(chat.prompt.messages), "content_filter")
+        if isinstance(cause, ContentFiltered):
+            chat.withhold_unanswered()
         chat.add(note("attempts", "No attempt at this passed the check, so nothing was changed."))
         raise cause
 

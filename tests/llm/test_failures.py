@@ -9,8 +9,7 @@ from finback.core.credentials import Credentials
 from finback.core.events import Retrying
 from finback.llm import account, throttle
 from finback.llm.client import connect
-from finback.llm.failures import failure
-from finback.llm.http import Response
+from finback.llm.failures import Response, failure
 from finback.llm.options import ModelOptions
 from finback.testing import Reply, Server
 

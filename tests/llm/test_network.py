@@ -16,7 +16,7 @@ from support.asking import ask, events_of, model_at, question
 
 from finback.core.errors import ConfigError, ModelError
 from finback.llm import http, proxy
-from finback.llm.failures import Refused, Unreachable
+from finback.llm.failures import NetworkError, Refused, Unreachable
 from finback.llm.proxy import proxy_for
 from finback.testing import Reply, Server
 
@@ -279,5 +279,5 @@ async def test_a_packed_reply_and_an_odd_status_line_are_read():
 
 async def test_a_simple_request_times_out():
     async with listening(lambda reader, _: reader.read()) as address:
-        with pytest.raises(http.NetworkError, match="did not answer"):
+        with pytest.raises(NetworkError, match="did not answer"):
             await http.request("GET", f"http://{address}", timeout=0.05)

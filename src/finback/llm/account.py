@@ -11,7 +11,7 @@ from finback.core.credentials import Credentials
 from finback.core.errors import ModelError
 from finback.core.language import tr
 from finback.llm import http
-from finback.llm.failures import failure
+from finback.llm.failures import failure, host_of
 
 T = TypeVar("T")
 
@@ -56,7 +56,7 @@ async def _get(credentials: Credentials, path: str, shape: type[T], timeout: flo
         raise ModelError(
             tr(
                 "{host} did not answer {path} as a model's server does; check the base address.",
-                host=http.host_of(url),
+                host=host_of(url),
                 path=path,
             )
         ) from None

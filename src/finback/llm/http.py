@@ -23,8 +23,6 @@ from finback.core.language import tr
 from finback.llm.failures import NetworkError, Refused, Response, Unreachable, host_of
 from finback.llm.proxy import Proxy, proxy_for
 
-__all__ = ["Exchange", "NetworkError", "Response", "encode", "host_of", "request"]
-
 CONNECT_SECONDS = 10
 IDLE_CONNECTIONS = 256
 LARGEST_REPLY = 32 << 20

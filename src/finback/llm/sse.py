@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncGenerator, Awaitable
+from typing import TypeVar
 
 from finback.core.credentials import Credentials
 from finback.core.errors import ModelError
@@ -11,10 +12,11 @@ from finback.core.language import tr
 from finback.core.model import ModelEvent
 from finback.llm import http
 from finback.llm.draft import Draft
-from finback.llm.failures import Transient, failure
+from finback.llm.failures import NetworkError, Response, Transient, failure, host_of
 from finback.llm.options import ModelOptions
 from finback.llm.wire import Wire
 
+T = TypeVar("T")
 AFTER_FINISH_SECONDS = 2
 """How long a finished reply waits for its usage, and for the end that frees the connection."""
 
@@ -26,7 +28,8 @@ async def receive(
     frames, patience = Frames(wire, credentials, draft), Patience(wire.options, draft)
     try:
         with http.Exchange("POST", wire.url, wire.headers, body) as exchange:
-            while chunk := await patience.wait(_next_chunk(exchange, credentials)):
+            await patience.wait(_accepted(exchange, credentials))
+            while chunk := await patience.wait(exchange.read()):
                 frames.feed(chunk)
                 for event in draft.take_events():
                     yield event
@@ -34,15 +37,14 @@ async def receive(
     except TimeoutError:
         if not draft.finish:
             raise patience.lost() from None
-    except http.NetworkError:
+    except NetworkError:
         if not draft.finish:
             raise
 
 
-async def _next_chunk(exchange: http.Exchange, credentials: Credentials) -> bytes:
+async def _accepted(exchange: http.Exchange, credentials: Credentials) -> None:
     if await exchange.status() != 200:
         raise failure(await exchange.response(), credentials)
-    return await exchange.read()
 
 
 class Patience:
@@ -55,7 +57,7 @@ class Patience:
         self._deadline = self._now() + self._seconds
         self._progress = (0, "")
 
-    async def wait(self, chunk: Awaitable[bytes]) -> bytes:
+    async def wait(self, news: Awaitable[T]) -> T:
         """No timer spans a yield, where it would cancel the consumer's own work."""
         draft = self._draft
         if self._progress != (draft.received, draft.finish):
@@ -63,7 +65,7 @@ class Patience:
             self._seconds = AFTER_FINISH_SECONDS if draft.finish else self._options.stall_timeout
             self._deadline = self._now() + self._seconds
         async with asyncio.timeout_at(self._deadline):
-            return await chunk
+            return await news
 
     def lost(self) -> Transient:
         return Transient(
@@ -115,13 +117,13 @@ class Frames:
             self._other = (self._other + line)[:8192]
 
     def _error(self, body: bytes) -> ModelError:
-        return failure(http.Response(200, {}, body), self._credentials)
+        return failure(Response(200, {}, body), self._credentials)
 
     def _not_a_model(self) -> ModelError:
         return ModelError(
             tr(
                 "{host} answered, but not with a model's stream; check the base address, "
                 "which often ends in /v1.",
-                host=http.host_of(self._wire.url),
+                host=host_of(self._wire.url),
             )
         )

@@ -10,17 +10,14 @@ import msgspec
 
 from finback.core.credentials import Credentials
 from finback.core.errors import ModelError, ToolError
-from finback.llm import http
-from finback.llm.failures import failure
+from finback.llm.failures import Response, failure, host_of
 from finback.llm.retry import Retries
 
 T = TypeVar("T")
 RETRIES = 2
 
 
-async def ask(
-    send: Callable[[], Awaitable[http.Response]], shape: type[T], server: Credentials
-) -> T:
+async def ask(send: Callable[[], Awaitable[Response]], shape: type[T], server: Credentials) -> T:
     """408, 429, 5xx and broken connections are tried again. What remains is a `ToolError`."""
     retries = Retries(RETRIES, server_known=True)
     while True:
@@ -30,7 +27,7 @@ async def ask(
                 raise failure(response, server)
             return msgspec.json.decode(response.body, type=shape)
         except msgspec.DecodeError as error:
-            host = http.host_of(server.base_url)
+            host = host_of(server.base_url)
             raise ToolError(f"{host} sent a reply that makes no sense: {error}") from None
         except ModelError as error:
             try:

@@ -130,9 +130,10 @@ def _describe(values: dict[str, Reading], units: dict[str, str], labels: dict[st
 
 async def _get(url: str, query: dict[str, str], shape: type[T]) -> T:
     from finback.llm import http
+    from finback.llm.failures import Response
     from finback.tools.service import ask
 
-    async def send() -> http.Response:
+    async def send() -> Response:
         response = await http.request("GET", url, params=query, timeout=15)
         if 400 <= response.status < 500:  # its 429 is a quota by the minute, hour or day
             reason = response.body[:300].decode(errors="replace")

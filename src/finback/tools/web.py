@@ -123,19 +123,20 @@ def _address(url: str) -> str:
 
 async def _post(credentials: Credentials, endpoint: str, body: object, shape: type[T]) -> T:
     from finback.llm import http
+    from finback.llm.failures import Response, host_of
     from finback.tools.service import ask
 
     base = credentials.base_url.rstrip("/")
     for route in ("/v1", "/beta", "/anthropic"):  # the endpoints hang from the root alone
         base = base.removesuffix(route)
 
-    async def send() -> http.Response:
+    async def send() -> Response:
         url = f"{base}/v1/tools/{endpoint}"
         response = await http.request("POST", url, headers=credentials.bearer, json=body)
         if endpoint == "fetch" and response.status in _FETCH_REFUSALS:
             raise ToolError(_FETCH_REFUSALS[response.status])
         if response.status in (404, 405):
-            raise ToolError(f"{http.host_of(url)} offers no web {endpoint}.")
+            raise ToolError(f"{host_of(url)} offers no web {endpoint}.")
         return response
 
     return await ask(send, shape, credentials)

@@ -14,7 +14,7 @@ from finback.core.credentials import DEEPSEEK_URL, Credentials, is_loopback
 from finback.core.errors import ConfigError
 from finback.core.language import language, set_language, tr
 from finback.host import places
-from finback.host.workspace import work_tree
+from finback.host.workspace import project_root
 from finback.policy.rules import RuleSource
 from finback.policy.trust import Trust
 
@@ -138,8 +138,3 @@ class Setup:
             if known or self.trusts(dotenv, url):
                 self.loaded.append(dotenv)
         return found
-
-
-def project_root(folder: Path) -> Path:
-    """The top of the git checkout that holds `folder`, or else `folder`."""
-    return work_tree(folder) or folder

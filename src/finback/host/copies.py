@@ -26,7 +26,7 @@ from finback.host.patches import Difference, Item
 from finback.host.snapshots import disk
 from finback.host.snapshots.disposable import CACHES, is_disposable
 from finback.host.snapshots.versions import MAX_FILE_BYTES
-from finback.host.workspace import is_home_or_root, within, work_tree
+from finback.host.workspace import is_home_or_root, project_root, within
 
 _SPARE_BYTES = 256 << 20
 _GIT_CONFIG = b"\n[core]\n\tbare = false\n\tcheckStat = minimal\n\ttrustctime = false\n"
@@ -64,7 +64,7 @@ class Copies:
         self, folder: Path, count: int = 1, *, mounted: bool = False, skip: Iterable[Path] = ()
     ) -> None:
         """`mounted` says that commands will see each copy at the original's path."""
-        repository = work_tree(folder) or folder
+        repository = project_root(folder)
         self._top = folder if mounted or is_home_or_root(repository) else repository
         self._inner, self.mounted = folder.relative_to(self._top), mounted
         if is_home_or_root(folder):

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from finback.host import process
 from finback.host.programs import find_program, find_systems
-from finback.host.workspace import work_tree
+from finback.host.workspace import project_root
 
 _SETTINGS = {
     "core.fsmonitor": "false",
@@ -24,7 +24,7 @@ _SETTINGS = {
 
 def find_git(folder: Path) -> str | None:
     """Not one in the project of `folder`, or in the one where finback was started."""
-    projects = [work_tree(place) or place for place in (folder, Path.cwd())]
+    projects = [project_root(folder), project_root(Path.cwd())]
     return find_program("git", outside=projects) or find_systems("git")
 
 

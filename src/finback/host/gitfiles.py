@@ -30,7 +30,11 @@ def git_dirs(folder: Path | str) -> list[str]:
     shared = first_line(os.path.join(own, "commondir"))
     spelled = [own, os.path.join(own, shared)] if shared else [own]
     real = dict.fromkeys(map(os.path.realpath, spelled))
-    return [path for path in real if os.path.isfile(os.path.join(path, "HEAD"))]
+    return list(filter(is_git_folder, real))
+
+
+def is_git_folder(path: Path | str) -> bool:
+    return os.path.isfile(os.path.join(path, "HEAD"))
 
 
 def branch(folder: Path) -> str:

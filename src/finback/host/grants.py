@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable
 from pathlib import Path
 
 from finback.core.effects import Grants
+from finback.host.gitfiles import is_git_folder
 from finback.host.workspace import within
 
 
@@ -32,7 +32,7 @@ def covers(grants: Grants, needs: Grants) -> bool:
 def is_gits(path: Path) -> bool:
     """Whether a path that may be written is git's config, or a remote on this machine."""
     repository = path.parent if path.name == "config" else path
-    return path.name == ".gitconfig" or os.path.isfile(repository / "HEAD")
+    return path.name == ".gitconfig" or is_git_folder(repository)
 
 
 def reaches_credentials(grants: Grants) -> bool:

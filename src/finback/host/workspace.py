@@ -76,6 +76,11 @@ def work_tree(folder: Path) -> Path | None:
     return next((top for top in (folder, *folder.parents) if os.path.exists(top / ".git")), None)
 
 
+def project_root(folder: Path) -> Path:
+    """The top of the git checkout that holds `folder`, or else `folder`."""
+    return work_tree(folder) or folder
+
+
 def is_home_or_root(folder: Path) -> bool:
     """Or a folder above the home folder: all too large and too private to copy."""
     return folder == folder.parent or within(Path.home().resolve(), [folder])

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import os
 import re
-from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct
@@ -82,10 +80,6 @@ class Git(Struct, frozen=True):
 
     def has(self, letters: str = "", *long: str) -> bool:
         return has_option(self.arguments, letters, *long)
-
-
-def is_git_folder(path: Path) -> bool:
-    return os.path.isfile(path / "HEAD")
 
 
 def read_git(step: Step) -> Git | None:

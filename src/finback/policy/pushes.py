@@ -9,12 +9,12 @@ from pathlib import Path
 from finback.core.effects import Grants
 from finback.core.language import tr
 from finback.host.files import open_regular
-from finback.host.gitfiles import git_dirs
+from finback.host.gitfiles import git_dirs, is_git_folder
 from finback.host.snapshots.disposable import is_disposable
 from finback.policy.changes import HERE
 from finback.policy.commands import Line
 from finback.policy.findings import Finding
-from finback.policy.git import Git, is_git_folder, read_git
+from finback.policy.git import Git, read_git
 from finback.policy.syntax import Step
 
 _HAS_HOST = re.compile(r"(?!file:)[^/:]+:")

@@ -10,10 +10,10 @@ from contextlib import closing
 from itertools import pairwise
 from pathlib import Path
 
-from finback.app.setup import project_root
 from finback.core.events import Rewritten
 from finback.core.secrets import Secrets
 from finback.host import places
+from finback.host.workspace import project_root
 from finback.policy.dotenvs import Dotenvs
 from finback.store.conversations import Store
 from finback.store.search import excerpt, find_best

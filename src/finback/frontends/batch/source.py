@@ -18,9 +18,10 @@ async def check_out(url: str, ref: str, folder: Path) -> None:
     """One commit alone if the server gives it, so that the task cannot see later ones."""
     env = {k: v for k, v in process.child_environment().items() if k not in _OTHER_REPOSITORY}
     env["GIT_TERMINAL_PROMPT"] = "0"
+    program = find_git(folder) or "git"
 
     async def git(*arguments: str) -> str:
-        argv = [find_git(folder) or "git", *arguments]
+        argv = [program, *arguments]
         done = await process.run(argv, cwd=folder, env=env, timeout=SECONDS_FOR_GIT)
         if done.exit_code != 0:
             said = done.stderr.decode(errors="replace").strip().partition("\n")[0] or "timed out"
